@@ -1,0 +1,1 @@
+"""Cluster profiles and deployment files, installed as `sweep.profiles`."""

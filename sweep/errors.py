@@ -1,0 +1,45 @@
+"""Errors that a user can mend. The command prints these without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SweepError(Exception):
+    """The message gives a cause and a remedy."""
+
+
+class SpecError(SweepError, ValueError):
+    """A pipeline, a profile or an option asks for something impossible."""
+
+
+class DataError(SweepError, ValueError):
+    """Images, a table or a dictionary cannot be used as they are."""
+
+
+class MissingDataError(DataError):
+    """A named image set is not on this machine and cannot be downloaded."""
+
+
+class StoreError(SweepError):
+    """A store cannot be read or written as asked."""
+
+
+class DamageError(StoreError):
+    """An object in a store is absent or fails its checksum."""
+
+
+class ClusterError(SweepError):
+    """A cluster cannot be reached, started or trusted with this sweep."""
+
+
+class RunError(SweepError):
+    """A run ended without all of its results."""
+
+
+def suggest(word: object, known: Iterable[object]) -> str:
+    """A sentence that offers the closest known name, or else lists them."""
+    names = [str(name) for name in known]
+    if closest := get_close_matches(str(word).lower(), names, n=1):
+        return f"Did you mean {closest[0]!r}?"
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"Choose from: {listed}." if names else "There are none."

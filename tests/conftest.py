@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+# No test may ask a cloud's metadata service for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder that holds `data/` and `reference/`."""
+    default = Path(__file__).parents[2] / "shared"
+    folder = Path(os.environ.get("SWEEP_TEST_DATA", default)).resolve()
+    if not (folder / "reference").is_dir():
+        pytest.skip(f"no real images or reference answers in {folder}; set SWEEP_TEST_DATA")
+    return folder
