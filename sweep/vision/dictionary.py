@@ -1,0 +1,82 @@
+"""Dictionaries of patches, cut at random places from C1 maps (Serre, Wolf & Poggio 2004)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sweep.vision.arrays import FloatArray, IntArray
+
+
+def draw_origins(
+    shapes: Sequence[Sequence[tuple[int, int]]],
+    rng: np.random.Generator,
+    *,
+    count: int,
+    size: int,
+    bands: Sequence[int] = (1,),
+) -> IntArray:
+    """Where to cut `count` square patches: rows of (image, band, top, left).
+
+    `shapes[image][band]` is a map's (rows, columns), and `bands` count from 0. Each patch comes
+    from a map drawn evenly among those of `bands` that it fits; if it fits none, among the
+    finest bands. A smaller `count` gives the first rows of a larger one.
+    """
+    if count < 0 or size < 1:
+        raise ValueError(f"cannot draw {count} patches of size {size}; both must be positive")
+    if len(shapes) == 0:
+        raise ValueError("there are no images to cut patches from")
+    extents = np.array(shapes)
+    n_bands = extents.shape[1]
+    if len(bands) == 0 or not all(0 <= band < n_bands for band in bands):
+        raise ValueError(f"bands must be one or more of 0 to {n_bands - 1}, not {list(bands)}")
+
+    places = extents - size + 1
+    fits = (places > 0).all(axis=2)
+    maps = np.argwhere(fits & np.isin(np.arange(n_bands), bands))
+    if len(maps) == 0:
+        maps = np.argwhere(fits[:, :1])
+    if len(maps) == 0:
+        raise ValueError(
+            f"a {size}×{size} patch fits in no image's C1 map: the most that fits is "
+            f"{extents[:, 0].min(axis=1).max()}; use smaller patches or larger images"
+        )
+    draws = rng.random((count, 3))
+    image, band = maps[(draws[:, 0] * len(maps)).astype(int)].T
+    return np.column_stack([image, band, (draws[:, 1:] * places[image, band]).astype(int)])
+
+
+def cut_patches(maps: Sequence[Sequence[FloatArray]], origins: IntArray, size: int) -> FloatArray:
+    """The patches at `origins`, shape (patch, orientation, size, size), float32.
+
+    `maps[image][band]` is (orientation, y, x). Each image that is needed is read once, in order,
+    so `maps` may load them on demand.
+    """
+    patches = {}
+    for image in np.unique(origins[:, 0]).tolist():
+        bands = maps[image]
+        for index in np.flatnonzero(origins[:, 0] == image):
+            _, band, top, left = origins[index]
+            patch = bands[band][:, top : top + size, left : left + size]
+            if origins[index].min() < 0 or patch.shape[1:] != (size, size):
+                raise ValueError(
+                    f"a {size}×{size} patch at ({top}, {left}) is outside band {band} of "
+                    f"image {image}; draw the origins from these maps' shapes"
+                )
+            patches[index] = np.array(patch, np.float32)
+    if not patches:
+        return np.empty((0, len(maps[0][0]), size, size), np.float32)
+    return np.stack([patches[index] for index in range(len(origins))])
+
+
+def sample_patches(
+    maps: Sequence[Sequence[FloatArray]],
+    rng: np.random.Generator,
+    *,
+    count: int,
+    size: int,
+    bands: Sequence[int] = (1,),
+) -> tuple[FloatArray, IntArray]:
+    """Random patches and their origins: `draw_origins`, then `cut_patches`."""
+    shapes = [[(band.shape[1], band.shape[2]) for band in image] for image in maps]
+    origins = draw_origins(shapes, rng, count=count, size=size, bands=bands)
+    return cut_patches(maps, origins, size), origins
