@@ -1,0 +1,28 @@
+"""Folders, tables and named sets to labelled grey arrays.
+
+`open_images` lists and hashes a set; `decode` turns one of its entries into pixels.
+"""
+
+from sweep.images.decoding import decode, decode_all, image_size, sizes
+from sweep.images.demo import photographs
+from sweep.images.entries import BadImages, Entry, GreyImage, ImageSet
+from sweep.images.named import NAMED_SETS, NamedSet
+from sweep.images.resizing import resize, resized_shape
+from sweep.images.sources import open_images
+
+__all__ = [
+    "NAMED_SETS",
+    "BadImages",
+    "Entry",
+    "GreyImage",
+    "ImageSet",
+    "NamedSet",
+    "decode",
+    "decode_all",
+    "image_size",
+    "open_images",
+    "photographs",
+    "resize",
+    "resized_shape",
+    "sizes",
+]

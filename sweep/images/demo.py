@@ -1,0 +1,98 @@
+"""Labelled sets cut from photographs that our dependencies ship, so that they need no download."""
+
+from collections.abc import Callable, Iterator
+from importlib.metadata import distribution
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sweep.images.decoding import grey_pixels
+from sweep.images.entries import GreyImage, Listed
+from sweep.images.files import MemoryFile
+
+_PHOTOGRAPHS = {
+    "china": ("scikit-learn", "sklearn/datasets/images/china.jpg"),
+    "flower": ("scikit-learn", "sklearn/datasets/images/flower.jpg"),
+    "hopper": ("matplotlib", "matplotlib/mpl-data/sample_data/grace_hopper.jpg"),
+}
+
+# Each photograph is cut into tiles: I is an identity, b is background and a dot is too plain.
+# A view sees only its own tile, so no two regions share a pixel.
+_TILES = {
+    "china": (".bb....", "bIIbbbI", "IIIIbbI", "bIIbIIb"),
+    "flower": ("bbbbb..", "bbbbb..", ".bbbb..", ".bbbb.b"),
+    "hopper": ("IIII.", "IbII.", "bIII.", "bbIbb", "bbIbb"),
+}
+_TILE_HEIGHT, _TILE_WIDTH = 106, 90
+_HEIGHT, _WIDTH = 88, 72
+
+
+class _View(NamedTuple):
+    down_px: int = 0
+    right_px: int = 0
+    turn_deg: float = 0
+    gain: float = 1
+    side_light: float = 0
+    """Extra gain at the right edge, and as much less at the left."""
+
+
+_VIEWS = {
+    "neutral": _View(),
+    "shift_right": _View(down_px=1, right_px=5),
+    "turn_left": _View(right_px=-2, turn_deg=8),
+    "dim": _View(down_px=-2, right_px=2, gain=0.6),
+    "lit_from_left": _View(down_px=2, right_px=-1, side_light=-0.6),
+    "shift_up": _View(down_px=-7, right_px=-2),
+    "turn_right": _View(down_px=2, turn_deg=-9),
+    "bright": _View(down_px=3, right_px=-3, gain=1.4),
+    "lit_from_right": _View(down_px=-1, right_px=3, side_light=0.6),
+    "shift_far": _View(down_px=8, right_px=-8),
+}
+
+
+def photographs() -> dict[str, GreyImage]:
+    """The grey photographs `china`, `flower` and `hopper`, each (row, column) from 0 to 255."""
+    return {
+        name: grey_pixels(Path(str(distribution(package).locate_file(path))).read_bytes())
+        for name, (package, path) in _PHOTOGRAPHS.items()
+    }
+
+
+def _identities() -> list[Listed]:
+    return [
+        Listed(f"{region}/{number}_{condition}.pgm", _render(tile, view), region, condition)
+        for region, tile in _tiles("I")
+        for number, (condition, view) in enumerate(_VIEWS.items(), start=1)
+    ]
+
+
+def _background() -> list[Listed]:
+    return [Listed(f"{region}.pgm", _render(tile, _View())) for region, tile in _tiles("b")]
+
+
+BUILT_IN: dict[str, Callable[[], list[Listed]]] = {
+    "demo": _identities,
+    "demo-background": _background,
+}
+
+
+def _tiles(kind: str) -> Iterator[tuple[str, GreyImage]]:
+    for name, photograph in photographs().items():
+        places = np.argwhere(np.array([list(row) for row in _TILES[name]]) == kind)
+        for number, (top, left) in enumerate(places * (_TILE_HEIGHT, _TILE_WIDTH), start=1):
+            yield f"{name}{number}", photograph[top : top + _TILE_HEIGHT, left : left + _TILE_WIDTH]
+
+
+def _render(tile: GreyImage, view: _View) -> MemoryFile:
+    turned = Image.fromarray(tile).rotate(view.turn_deg, Image.Resampling.BICUBIC)
+    top = (_TILE_HEIGHT - _HEIGHT) // 2 - view.down_px
+    left = (_TILE_WIDTH - _WIDTH) // 2 - view.right_px
+    light = view.gain + view.side_light * np.linspace(-1, 1, _WIDTH)
+    pixels = np.asarray(turned)[top : top + _HEIGHT, left : left + _WIDTH] * light
+    # PGM is not compressed, so its digest does not depend on the version of zlib.
+    content = BytesIO()
+    Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(content, "PPM")
+    return MemoryFile(content.getvalue())

@@ -1,0 +1,107 @@
+"""An image set as a value: names, labels and digests, without pixels."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sweep.errors import DataError
+from sweep.images.files import File, Unusable
+
+GreyImage = NDArray[np.float32]
+T = TypeVar("T")
+
+
+class BadImages(DataError):
+    """Some files cannot be used. `problems` maps each one's name to the cause and the remedy."""
+
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        self.problems = dict(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {cause}" for name, cause in self.problems.items()]
+        if len(lines) == 1:
+            return lines[0]
+        return "\n  ".join([f"{len(lines)} images cannot be used:", *lines])
+
+
+class Listed(NamedTuple):
+    """What a folder or a table says about a file that has not been read yet."""
+
+    name: str
+    file: File
+    label: str = ""
+    condition: str = ""
+    split: str = ""
+    group: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image of a set. Text fields are "" where the source does not give them."""
+
+    name: str
+    """A relative POSIX path, unique in the set."""
+    label: str
+    condition: str
+    split: str
+    group: str
+    digest: str
+    """SHA-256 of the file's bytes, in hex."""
+    size: tuple[int, int] | None
+    """(height, width) after EXIF rotation, or None if the header is bad."""
+    file: File = field(compare=False, repr=False)
+
+    def read(self) -> bytes:
+        """The file's bytes. Raises `BadImages` if they are not those that were listed."""
+        return read_each([self], bytes)[0]
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Images in natural or table order, and the files left out on request, with the reasons."""
+
+    name: str
+    entries: tuple[Entry, ...]
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the entries' order, names, columns and content, wherever the set lies."""
+        rows = [(e.name, e.label, e.condition, e.split, e.group, e.digest) for e in self.entries]
+        return digest_of(json.dumps(rows).encode())
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def plain_text(text: str) -> str:
+    """One spelling for accents, which macOS decomposes, and escapes for undecodable bytes."""
+    if text.isascii():
+        return text
+    valid = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", valid)
+
+
+def read_each(entries: Iterable[Entry], parse: Callable[[bytes], T]) -> list[T]:
+    """Parse each entry's verified bytes, and report all failures together."""
+    results, problems = [], {}
+    for entry in entries:
+        try:
+            content = entry.file.read()
+            if digest_of(content) != entry.digest:
+                raise Unusable("has changed since it was listed. Run again.")
+            results.append(parse(content))
+        except Unusable as cause:
+            problems[entry.name] = str(cause)
+    if problems:
+        raise BadImages(problems)
+    return results

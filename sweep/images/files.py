@@ -1,0 +1,79 @@
+"""Where an image's bytes lie: on disk, in a zip archive or in memory."""
+
+import os
+import stat
+import threading
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from sweep.images.limits import MAX_FILE_BYTES
+
+
+class Unusable(Exception):
+    """Why one file cannot be used, and the remedy. Whoever catches it adds the file's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class DiskFile:
+    path: str
+
+    def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        try:
+            # os.stat and open, since building a Path costs as much as reading a small image.
+            status = os.stat(self.path)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode):
+                raise Unusable("is not a regular file. Name an image file instead.")
+            _check_length(status.st_size, limit)
+            with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+                return file.readall()
+        except FileNotFoundError:
+            raise Unusable("does not exist. Correct its path, or the link to it.") from None
+        except OSError as error:
+            raise Unusable(f"cannot be read ({error.strerror}). Check its permissions.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class ZipMember:
+    archive: Path
+    member: str
+
+    def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        try:
+            status = self.archive.stat()
+            with _ZIP_LOCK:
+                archive = _open_zip(self.archive, status.st_mtime_ns, status.st_size, os.getpid())
+                length = archive.getinfo(self.member).file_size
+                _check_length(length, limit)
+                with archive.open(self.member) as file:
+                    return file.read(length)
+        except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise Unusable(
+                f"cannot be read from {self.archive.name} ({error}). Unpack the archive yourself."
+            ) from None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryFile:
+    content: bytes = field(repr=False)
+
+    def read(self) -> bytes:
+        return self.content
+
+
+File = DiskFile | ZipMember | MemoryFile
+
+_ZIP_LOCK = threading.Lock()
+
+
+@lru_cache(maxsize=4)
+def _open_zip(path: Path, *_version: int) -> zipfile.ZipFile:
+    # Opening parses the whole directory, so doing it once per member would be quadratic.
+    return zipfile.ZipFile(path)
+
+
+def _check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise Unusable(f"has {length:,} bytes, and the limit is {limit:,}. Make it smaller.")

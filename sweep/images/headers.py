@@ -1,0 +1,125 @@
+"""What can be told about an image file without decoding it: format, size and frames."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any
+
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+from sweep.images.files import Unusable
+from sweep.images.limits import MAX_PIXELS
+
+# Pillow would try any of its plugins, and the one for EPS runs Ghostscript.
+# Those that it loads by default come first, since naming another imports them all.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
+_TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels. Make it smaller."
+
+
+@contextmanager
+def opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
+    """The image with its header checked. Any failure, in the block too, becomes `Unusable`."""
+    try:
+        with Image.open(BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Unusable(_TOO_LARGE)
+            if _has_more_frames(image):
+                raise Unusable("holds more than one frame. Save each as its own file.")
+            if image.format == "PPM":
+                _check_payload(image, content)
+            yield image
+    except (Unusable, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise Unusable(_why_unidentified(content)) from None
+    except Image.DecompressionBombError:
+        raise Unusable(_TOO_LARGE) from None
+    except Exception as error:  # Damage surfaces from Pillow's parsers as almost any type.
+        raise Unusable(f"is truncated or damaged ({error}). Copy it again.") from error
+
+
+def header_size(content: bytes) -> tuple[int, int]:
+    """(height, width) as the image is displayed."""
+    if size := _plain_jpeg_size(content):
+        return size
+    with opened(content) as image:
+        # Pillow turns a TIFF's size itself.
+        turned = image.format != "TIFF" and orientation(image, content) in (5, 6, 7, 8)
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def orientation(image: Image.Image, content: bytes) -> int:
+    """The EXIF orientation, 1 to 8."""
+    # Pillow decodes a whole PNG to look for a late tag, so first see whether there can be one.
+    marks = (b"eXIf", b"type exif", b"adobe.xmp")
+    if image.format == "PNG" and not any(mark in content for mark in marks):
+        return 1
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in range(1, 9) else 1
+
+
+def pnm_maximum(image: ImageFile.ImageFile) -> int:
+    """The value of white in a PGM or PPM that has not been loaded yet."""
+    arguments: Any = image.tile[0].args
+    if isinstance(arguments, tuple):
+        return int(arguments[-1])
+    return 65535 if image.mode == "I" else 255
+
+
+def _plain_jpeg_size(content: bytes) -> tuple[int, int] | None:
+    """The size of an ordinary JPEG without EXIF data, ten times as fast as Pillow; else None."""
+    if not content.startswith(b"\xff\xd8"):
+        return None
+    at, size = 2, None
+    while at + 9 <= len(content):
+        marker, length, bits, height, width = struct.unpack_from(">HHBHH", content, at)
+        if marker == 0xFFDA:  # The scan starts.
+            return size
+        if marker in (0xFFC0, 0xFFC2) and bits == 8 and 0 < height * width <= MAX_PIXELS:
+            size = height, width
+        elif marker not in (0xFFE0, 0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE):  # JFIF, tables, a comment
+            break
+        at += 2 + length
+    return None
+
+
+def _has_more_frames(image: Any) -> bool:
+    if image.format == "MPO":
+        # Cameras append previews and depth maps to ordinary photographs.
+        kinds = (part["Attribute"]["MPType"] for part in image.mpinfo[0xB002])
+        return any(kind.startswith("Multi-Frame") for kind in kinds)
+    return getattr(image, "is_animated", False)
+
+
+def _check_payload(image: ImageFile.ImageFile, content: bytes) -> None:
+    """A binary PGM has no checksum, but line-end conversion changes its length."""
+    if content[:2] == b"P4":
+        row = -(-image.width // 8)
+    elif content[:2] in (b"P5", b"P6"):
+        row = image.width * len(image.getbands()) * (2 if pnm_maximum(image) > 255 else 1)
+    else:
+        return
+    expected, found = row * image.height, len(content) - image.tile[0].offset
+    final_newline = found == expected + 1 and content.endswith(b"\n") and b"\r\n" not in content
+    if found != expected and not final_newline:
+        other = "is truncated" if found < expected else "holds more than one frame"
+        raise Unusable(
+            f"has {found:,} bytes of pixels where its header says {expected:,}: it was damaged "
+            f"by line-end conversion, or {other}. Copy the original again, in binary mode."
+        )
+
+
+def _why_unidentified(content: bytes) -> str:
+    if not content:
+        return "is empty. Copy it again."
+    if content.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the image. Run `git lfs pull`."
+    if content.startswith((b"II*\0", b"MM\0*")):
+        return (
+            "is a truncated TIFF, or one of a kind that cannot be read, such as 64-bit or "
+            "floating-point colour. Save it again with 8 or 16 bits."
+        )
+    if content.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")):
+        return "is truncated or damaged in its header. Copy it again."
+    return "is not a PNG, JPEG, TIFF, BMP, GIF, WebP, PGM or PPM image. Convert it or move it away."

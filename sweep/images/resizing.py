@@ -1,0 +1,36 @@
+"""Images to a common height."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from sweep.errors import DataError
+from sweep.images.entries import GreyImage
+from sweep.images.limits import MAX_RESIZED_PIXELS
+
+
+def resized_shape(size: tuple[int, int], height: int) -> tuple[int, int]:
+    """The (height, width) that `resize` gives to an image of this (height, width)."""
+    rows, columns = size
+    if height < 1:
+        raise DataError(f"cannot resize to a height of {height}. Give 1 pixel or more.")
+    width = max(1, round(columns * height / rows))
+    if height != rows and height * width > MAX_RESIZED_PIXELS:
+        raise DataError(
+            f"an image of {rows}×{columns} pixels would become {height}×{width}, past the limit "
+            f"of {MAX_RESIZED_PIXELS:,} pixels. Crop it, or choose a smaller height."
+        )
+    return height, width
+
+
+def resize(image: ArrayLike, height: int) -> GreyImage:
+    """A 0-255 (row, column) image at this height: bicubic, antialiased, aspect kept, unrounded."""
+    pixels = np.asarray(image, np.float32)
+    if pixels.ndim != 2 or not pixels.size:
+        raise DataError(f"expected a grey (row, column) image, not one of shape {pixels.shape}.")
+    if len(pixels) == height:
+        return pixels
+    rows, columns = resized_shape((pixels.shape[0], pixels.shape[1]), height)
+    resized = Image.fromarray(pixels).resize((columns, rows), Image.Resampling.BICUBIC)
+    # The cubic overshoots at sharp edges.
+    return np.asarray(resized, np.float32).clip(0, 255)
