@@ -1,0 +1,192 @@
+"""Weighted sums under Gaussian lobes, visiting only the pixels that matter.
+
+A lobe is kept as one run of weights per image row, out to where all the rest sums to less than
+float32 can hold. Images are taken in tiles, one per SIMD lane, and a row at a time, so each
+row stays in the nearest cache while every run that crosses it is applied. An operator always
+adds its own runs in the same order, and lanes never mix, so nothing else affects its result.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import cgutils
+
+from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.compiled import kernel
+from sweep.vision.lanes import VECTOR_BYTES, Memory, aligned_empty, index, inline, shuffle
+
+# Beyond the contour exp(-c) lies a share exp(-c) of a Gaussian's sum: here 2⁻²⁴.
+_CUTOFF = 24 * np.log(2)
+_WEIGHTS_AT_ONCE = 2**21
+_LANES = VECTOR_BYTES // 4
+# Four independent sums hide the latency of a multiply-add.
+_TILE = 4 * _LANES
+
+
+class Runs(NamedTuple):
+    """`size` operators as a `table` of (row, left, length, operator, start in `weights`)."""
+
+    size: int
+    table: IntArray
+    weights: FloatArray
+
+
+def lobe_runs(
+    shape: tuple[int, int],
+    centres: FloatArray,
+    widths: FloatArray,
+    angles: FloatArray,
+    scales: FloatArray,
+    unit_sum: bool,
+) -> Iterator[Runs]:
+    """Yield the runs of successive operators, a bounded number of weights at a time.
+
+    `scales` (operator, lobe) is each lobe's peak, or with `unit_sum` its sum inside the image.
+    """
+    along, across = np.moveaxis(widths**2, -1, 0)
+    sine, cosine = np.sin(angles)[:, None], np.cos(angles)[:, None]
+    # Each row of a tilted Gaussian is a Gaussian of one width, whose centre slides with the row.
+    row_variance = along * sine**2 + across * cosine**2
+    slope = (along - across) * sine * cosine / row_variance
+    col_variance = along * across / row_variance
+    # The second term keeps the precision of a lobe so narrow that no pixel is near its peak.
+    cutoff = _CUTOFF + 0.25 / np.minimum(along, across)
+    lobes = np.dstack([centres, row_variance, col_variance, slope, cutoff, scales])
+    rows, cols = (
+        np.minimum(2 * np.sqrt(2 * cutoff * variance) + 2, length).astype(np.int64)
+        for variance, length in zip((row_variance, col_variance), shape, strict=True)
+    )
+    areas = (rows * cols).sum(axis=1)
+    step = max(_WEIGHTS_AT_ONCE // int(areas.max(initial=1)), 1)
+    for first in range(0, len(lobes), step):
+        part = slice(first, first + step)
+        table = np.empty((rows[part].sum(), 5), np.int64)
+        weights = np.empty(areas[part].sum(), np.float32)
+        table = table[: _fill_runs(lobes[part], *shape, unit_sum, table, weights)]
+        order = np.argsort(table[:, 0] * shape[1] + table[:, 1], kind="stable")
+        yield Runs(len(lobes[part]), table[order], weights)
+
+
+def apply_runs(images: FloatArray, parts: Iterator[Runs]) -> FloatArray:
+    """Responses (image, operator) of float32 `images` (image, row, column)."""
+    if images.shape[2] < _LANES:
+        images = np.pad(images, ((0, 0), (0, 0), (0, _LANES - images.shape[2])))
+    images = np.ascontiguousarray(images)
+    line = aligned_empty((images.shape[2], _TILE), images.dtype)
+    responses = [np.empty((len(images), 0), np.float32)]
+    for size, table, weights in parts:
+        sums = aligned_empty((-(-len(images) // _TILE), size, _TILE), images.dtype)
+        sums[:] = 0
+        _apply(images, table, weights, line, sums)
+        responses.append(sums.transpose(0, 2, 1).reshape(-1, size)[: len(images)])
+    return np.hstack(responses)
+
+
+@kernel
+def _fill_runs(
+    lobes: FloatArray, height: int, width: int, unit_sum: bool, table: IntArray, weights: FloatArray
+) -> int:
+    n_runs = n_weights = 0
+    for operator in range(len(lobes)):
+        for lobe in range(2):
+            y, x, row_variance, col_variance, slope, cutoff, scale = lobes[operator, lobe]
+            if scale == 0:
+                continue
+            first_weight, total = n_weights, 0.0
+            decay = np.exp(-1 / col_variance)
+            reach = np.sqrt(2 * cutoff * row_variance)
+            for row in range(int(np.ceil(max(y - reach, 0))), int(min(y + reach + 1, height))):
+                depth = (row - y) ** 2 / (2 * row_variance)
+                middle = x + slope * (row - y)
+                half = np.sqrt(2 * max(cutoff - depth, 0) * col_variance)
+                left = int(np.ceil(max(middle - half, 0)))
+                length = int(min(middle + half + 1, width)) - left
+                if length <= 0:
+                    continue
+                for column, value in enumerate((row, left, length, operator, n_weights)):
+                    table[n_runs, column] = value
+                # The ratio of neighbouring weights falls geometrically, so a run needs two exps.
+                weight = np.exp(-depth - (left - middle) ** 2 / (2 * col_variance))
+                ratio = np.exp((middle - left - 0.5) / col_variance)
+                run = weights[n_weights : n_weights + length]
+                for i in range(length):
+                    run[i] = weight
+                    total += weight
+                    weight *= ratio
+                    ratio *= decay
+                n_runs += 1
+                n_weights += length
+            factor = scale / total if unit_sum else scale
+            own = weights[first_weight:n_weights]
+            for i in range(len(own)):
+                own[i] *= factor
+    return n_runs
+
+
+@inline
+def _transpose(
+    builder: Any, images: Memory, start: Any, stride: Any, last: Any, line: Memory, target: Any
+) -> None:
+    """Copy a vector of pixels from each of successive images, to a vector of images per pixel."""
+    vectors = []
+    for _ in range(_LANES):
+        vectors.append(
+            images.load(builder.select(builder.icmp_signed("<", start, last), start, last))
+        )
+        start = builder.add(start, stride)
+    half = _LANES // 2
+    zips = [[side + i // 2 + i % 2 * _LANES for i in range(_LANES)] for side in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [shuffle(builder, a, b, picks) for a, b in pairs for picks in zips]
+    for pixel, vector in enumerate(vectors):
+        line.store(vector, target, pixel * _TILE)
+
+
+@inline
+def _add_run(
+    builder: Any,
+    sums: Memory,
+    target: Any,
+    line: Memory,
+    left: Any,
+    weights: Memory,
+    start: Any,
+    length: Any,
+) -> None:
+    """Add the weighted sum of `length` pixels of `line` to one operator's `sums`."""
+    slots = {lane: cgutils.alloca_once(builder, line.vector) for lane in range(0, _TILE, _LANES)}
+    for slot in slots.values():
+        builder.store(line.constant(0), slot)
+    with cgutils.for_range(builder, length) as loop:
+        weight = weights.broadcast(start, loop.index)
+        pixel = builder.mul(builder.add(left, loop.index), index(_TILE))
+        for lane, slot in slots.items():
+            product = builder.fmul(weight, line.load(pixel, lane), flags=["contract"])
+            builder.store(builder.fadd(builder.load(slot), product, flags=["contract"]), slot)
+    for lane, slot in slots.items():
+        sums.store(builder.fadd(sums.load(target, lane), builder.load(slot)), target, lane)
+
+
+@kernel
+def _apply(
+    images: FloatArray, table: IntArray, weights: FloatArray, line: FloatArray, sums: FloatArray
+) -> None:
+    count, height, width = images.shape
+    area = height * width
+    for tile in range(len(sums)):
+        loaded = -1
+        for run in range(len(table)):
+            row, left, length, operator, start = table[run]
+            if row != loaded:
+                loaded = row
+                for lane in range(0, _TILE, _LANES):
+                    for block in range(0, width, _LANES):
+                        column = min(block, width - _LANES)
+                        pixel = row * width + column
+                        first = (tile * _TILE + lane) * area + pixel
+                        last = (count - 1) * area + pixel
+                        _transpose(images, first, area, last, line, column * _TILE + lane)
+            target = (tile * sums.shape[1] + operator) * _TILE
+            _add_run(sums, target, line, left, weights, start, length)

@@ -1,0 +1,133 @@
+"""What a code is worth for recognition (Balas & Sinha 2006, sections 3 and 4).
+
+Codes are rows: operator responses, pixels or principal components, shape (image, feature).
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.boxes import cut_blocks
+
+_DISTANCES_AT_ONCE = 2**20
+
+
+def nearest_neighbours(gallery: FloatArray, probes: FloatArray) -> IntArray:
+    """The row of `gallery` nearest to each of `probes` by L2; the first, of equal rows."""
+    known, unknown = _gallery_and_probes(gallery, probes)
+    # A matrix product may round equal rows differently, so only the first of each takes part.
+    firsts = {row.tobytes(): i for i, row in reversed(list(enumerate(known)))}
+    rows = np.sort(list(firsts.values()))
+    # Expanded distances lose their precision far from the origin.
+    known, unknown = known[rows] - known[0], unknown - known[0]
+    half_energy = np.einsum("ij,ij->i", known, known) / 2
+    step = max(_DISTANCES_AT_ONCE // len(known), 1)
+    parts = (unknown[start : start + step] for start in range(0, len(unknown), step))
+    nearest: IntArray = rows[np.hstack([(half_energy - p @ known.T).argmin(1) for p in parts])]
+    return nearest
+
+
+def nearest_neighbour_accuracy(
+    gallery: FloatArray, gallery_labels: ArrayLike, probes: FloatArray, probe_labels: ArrayLike
+) -> float:
+    """The fraction of `probes` whose nearest row of `gallery` has their label."""
+    known, truth = np.asarray(gallery_labels), np.asarray(probe_labels)
+    if known.shape != (len(gallery),) or truth.shape != (len(probes),):
+        raise ValueError("give one label for each gallery image and for each probe")
+    return float(np.mean(known[nearest_neighbours(gallery, probes)] == truth))
+
+
+def pca_projection(
+    gallery: FloatArray, probes: FloatArray, components: int
+) -> tuple[FloatArray, FloatArray]:
+    """Both sets' coordinates on the first principal components of `gallery` alone.
+
+    On pixels these are eigenfaces. Fewer than `components` come back where the gallery spans
+    fewer directions: n images span at most n − 1.
+    """
+    known, unknown = _gallery_and_probes(gallery, probes)
+    if components < 1:
+        raise ValueError(f"components must be 1 or more, not {components}")
+    if not np.ptp(known, axis=0).any():
+        raise ValueError("PCA needs at least two gallery images that differ")
+    mean = known.mean(axis=0)
+    _, spreads, axes = np.linalg.svd(known - mean, full_matrices=False)
+    rounding = np.linalg.norm(known) * max(known.shape) * np.finfo(np.float64).eps
+    axes = axes[: np.clip((spreads > rounding).sum(), 1, components)].T
+    return (known - mean) @ axes, (unknown - mean) @ axes
+
+
+def block_means(images: FloatArray, block_px: int) -> FloatArray:
+    """Pixel codes (image, block): the means of square blocks, the remainder cropped evenly."""
+    if images.ndim != 3 or not 1 <= block_px <= min(images.shape[1:]):
+        raise ValueError(
+            f"blocks of {block_px} px do not fit (image, y, x) of shape {images.shape}"
+        )
+    grid = images.shape[1] // block_px, images.shape[2] // block_px
+    blocks = cut_blocks(images, grid, (block_px, block_px))
+    return _codes(blocks.mean(axis=(2, 4), dtype=np.float64).reshape(len(images), -1), "images")
+
+
+def response_kurtosis(responses: FloatArray) -> float:
+    """Excess kurtosis of all `responses` (image, operator) pooled: 0 if normal, more if sparse."""
+    pooled = _codes(responses, "responses").reshape(1, -1)
+    return float(pooled.size * (_unit_rows(pooled, "kurtosis") ** 4).sum() - 3)
+
+
+def stability(reference: FloatArray, changed: FloatArray) -> FloatArray:
+    """Pearson's r between each person's responses in two conditions, both (person, operator)."""
+    first, second = _paired_unit_rows(reference, changed)
+    correlations: FloatArray = np.einsum("ij,ij->i", first, second).clip(-1, 1)
+    return correlations
+
+
+def stability_floor(reference: FloatArray, changed: FloatArray) -> float:
+    """Mean r between one person in `reference` and another in `changed`, over all such pairs."""
+    first, second = _paired_unit_rows(reference, changed)
+    if (people := len(first)) < 2:
+        raise ValueError("correlation between people needs at least two people")
+    between = first.sum(axis=0) @ second.sum(axis=0) - np.vdot(first, second)
+    return float(between / (people * (people - 1)))
+
+
+def variability(responses: FloatArray) -> FloatArray:
+    """Each operator's sample variance over people, from `responses` (person, operator)."""
+    codes = _codes(responses, "responses")
+    if len(codes) < 2:
+        raise ValueError("variance over people needs at least two people")
+    variances: FloatArray = codes.var(axis=0, ddof=1)
+    return variances
+
+
+def _codes(values: FloatArray, name: str) -> FloatArray:
+    codes = np.asarray(values, np.float64)
+    if codes.ndim != 2 or codes.size == 0:
+        raise ValueError(f"{name} must be a non-empty (image, feature) array, not {codes.shape}")
+    if not np.isfinite(codes).all():
+        raise ValueError(f"{name} must not hold NaN or infinite values")
+    return codes
+
+
+def _gallery_and_probes(gallery: FloatArray, probes: FloatArray) -> tuple[FloatArray, FloatArray]:
+    known, unknown = _codes(gallery, "the gallery"), _codes(probes, "the probes")
+    if known.shape[1] != unknown.shape[1]:
+        raise ValueError(f"the gallery has {known.shape[1]} features, probes {unknown.shape[1]}")
+    return known, unknown
+
+
+def _paired_unit_rows(reference: FloatArray, changed: FloatArray) -> tuple[FloatArray, FloatArray]:
+    first, second = _codes(reference, "responses"), _codes(changed, "responses")
+    if first.shape != second.shape:
+        raise ValueError(f"the conditions differ in shape: {first.shape} and {second.shape}")
+    return _unit_rows(first, "correlation"), _unit_rows(second, "correlation")
+
+
+def _unit_rows(codes: FloatArray, measure: str) -> FloatArray:
+    if not np.ptp(codes, axis=1).all():
+        raise ValueError(
+            f"{measure} is undefined where every operator responds alike; "
+            "leave out blank images, and use two operators or more"
+        )
+    centred = codes - codes.mean(axis=1, keepdims=True)
+    unit: FloatArray = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+    return unit
