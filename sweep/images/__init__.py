@@ -7,6 +7,7 @@ from sweep.images.decoding import decode, decode_all, image_size, sizes
 from sweep.images.demo import photographs
 from sweep.images.entries import BadImages, Entry, GreyImage, ImageSet
 from sweep.images.named import NAMED_SETS, NamedSet
+from sweep.images.patch_files import read_patches, write_patches
 from sweep.images.resizing import resize, resized_shape
 from sweep.images.sources import open_images
 
@@ -22,7 +23,9 @@ __all__ = [
     "image_size",
     "open_images",
     "photographs",
+    "read_patches",
     "resize",
     "resized_shape",
     "sizes",
+    "write_patches",
 ]

@@ -26,7 +26,7 @@ class DiskFile:
             status = os.stat(self.path)  # noqa: PTH116
             if not stat.S_ISREG(status.st_mode):
                 raise Unusable("is not a regular file. Name an image file instead.")
-            _check_length(status.st_size, limit)
+            check_length(status.st_size, limit)
             with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
                 return file.readall()
         except FileNotFoundError:
@@ -46,7 +46,7 @@ class ZipMember:
             with _ZIP_LOCK:
                 archive = _open_zip(self.archive, status.st_mtime_ns, status.st_size, os.getpid())
                 length = archive.getinfo(self.member).file_size
-                _check_length(length, limit)
+                check_length(length, limit)
                 with archive.open(self.member) as file:
                     return file.read(length)
         except (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
@@ -74,6 +74,6 @@ def _open_zip(path: Path, *_version: int) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 
-def _check_length(length: int, limit: int) -> None:
+def check_length(length: int, limit: int) -> None:
     if length > limit:
         raise Unusable(f"has {length:,} bytes, and the limit is {limit:,}. Make it smaller.")

@@ -55,7 +55,7 @@ def orientation(image: Image.Image, content: bytes) -> int:
     marks = (b"eXIf", b"type exif", b"adobe.xmp")
     if image.format == "PNG" and not any(mark in content for mark in marks):
         return 1
-    value = image.getexif().get(ExifTags.Base.Orientation)
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(value) if value in range(1, 9) else 1
 
 

@@ -1,0 +1,222 @@
+"""Patch dictionaries in NumPy and MATLAB files.
+
+A dictionary is a list of (patch, orientation, rows, cols) arrays, one for each patch size.
+"""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from math import isqrt
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sweep.errors import DataError
+from sweep.images.files import Unusable, check_length
+from sweep.images.limits import MAX_DICTIONARY_BYTES
+from sweep.images.mat_files import Variable, load_mat, save_mat
+
+Patches = list[NDArray[np.float32]]
+
+_SUFFIX_ADVICE = "is not named as a dictionary. Use a .npz or .mat file."
+_RELEASE_SIDES = (4, 8, 12, 16)
+
+
+def read_patches(path: str | Path, orientations: int = 4) -> Patches:
+    """The dictionary in a .npz or .mat file, in the file's order.
+
+    Raises `DataError` unless it is finite and was made for this many orientations.
+    """
+    path = Path(path)
+    try:
+        patches = _checked(_read(path, orientations))
+        if (found := patches[0].shape[1]) != orientations:
+            raise _other_orientations(found, orientations)
+    except Unusable as cause:
+        raise DataError(f"{path}: {cause}") from cause
+    return patches
+
+
+def write_patches(
+    path: str | Path,
+    patches: Sequence[ArrayLike],
+    *,
+    layout: Literal["serre", "georgetown"] = "serre",
+    version: Literal["5", "7.3"] = "5",
+) -> None:
+    """Save a dictionary atomically, as .npz or, in this `layout` and `version`, as .mat."""
+    path = Path(path)
+    if layout not in ("serre", "georgetown") or version not in ("5", "7.3"):
+        raise DataError(
+            f"there is no layout {layout!r} of version {version!r}. "
+            "Choose 'serre' or 'georgetown', and '5' or '7.3'."
+        )
+    try:
+        groups = _checked(patches)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+            partial = Path(scratch, path.name.lower())
+            if partial.suffix == ".npz":
+                np.savez(partial, **_npz_arrays(groups))
+            elif partial.suffix == ".mat":
+                save_mat(partial, _mat_variables(groups, layout), version)
+            else:
+                raise Unusable(_SUFFIX_ADVICE)
+            partial.replace(path)
+    except Unusable as cause:
+        raise DataError(f"{path}: {cause}") from None
+    except OSError as error:
+        raise DataError(
+            f"{path}: cannot be written ({error.strerror}). Choose another place."
+        ) from error
+
+
+def _read(path: Path, orientations: int) -> list[NDArray[Any]]:
+    suffix = path.suffix.lower()
+    if suffix not in (".npz", ".mat"):
+        raise Unusable(_SUFFIX_ADVICE)
+    if not path.is_file():
+        raise Unusable("is not a file. Correct the path.")
+    check_length(path.stat().st_size, MAX_DICTIONARY_BYTES)
+    try:
+        if suffix == ".npz":
+            return _read_npz(path)
+        variables = load_mat(path, ("cPatches", "patches", "patchSizes"))
+    except (Unusable, MemoryError):
+        raise
+    except Exception as error:  # Damage surfaces from these parsers as almost any type.
+        remedy = "with numpy.savez" if suffix == ".npz" else "with `save -v7`"
+        raise Unusable(
+            f"is damaged, or is not a {suffix} file of numeric arrays. Save it again {remedy}."
+        ) from error
+    return _from_columns(variables, orientations)
+
+
+def _read_npz(path: Path) -> list[NDArray[Any]]:
+    with path.open("rb") as file, np.load(file) as arrays:
+        keys = [key for key in arrays if re.fullmatch(r"patches_\d+(x\d+)?", key)]
+        if not keys:
+            raise Unusable("has no arrays named like patches_4. Give a patch dictionary.")
+        length = sum(arrays.zip.getinfo(f"{key}.npy").file_size for key in keys)
+        check_length(length, MAX_DICTIONARY_BYTES)
+        patches = [arrays[key] for key in keys]
+    for key, group in zip(keys, patches, strict=True):
+        if group.ndim == 4 and key != _npz_key(group):
+            raise Unusable(
+                f"{key} has shape {group.shape}. Order its axes (patch, orientation, rows, cols)."
+            )
+    return patches
+
+
+def _from_columns(variables: dict[str, Variable], orientations: int) -> list[NDArray[Any]]:
+    cell = variables.get("cPatches", variables.get("patches"))
+    if not isinstance(cell, list):
+        raise Unusable("has no cell named cPatches or patches. Give a patch dictionary.")
+    if not all(_is_real(matrix) and matrix.ndim == 2 for matrix in cell):
+        raise Unusable("has a cell that is not a real matrix. Store one patch in each column.")
+    if "patchSizes" in variables:
+        shapes = _stated_shapes(cell, variables["patchSizes"])
+    else:
+        cell = [matrix for matrix in cell if matrix.size]
+        shapes = _square_shapes([len(matrix) for matrix in cell], orientations)
+    # Column-major (rows, cols, orientation) is row-major (orientation, cols, rows).
+    return [
+        matrix.T.reshape(-1, depth, cols, rows).swapaxes(2, 3)
+        for matrix, (rows, cols, depth) in zip(cell, shapes, strict=True)
+        if matrix.size
+    ]
+
+
+def _stated_shapes(cell: list[NDArray[Any]], sizes: Any) -> list[tuple[int, int, int]]:
+    """(rows, cols, orientations) by `patchSizes`: a vector of sides, or a column for each size."""
+    mismatch = Unusable(
+        "has a patchSizes that does not describe its patches. "
+        "Give each size a column of rows, columns, orientations and count."
+    )
+    if not _is_real(sizes) or not np.isfinite(sizes).all() or (sizes % 1).any():
+        raise mismatch
+    if sizes.size == len(cell) and (sizes > 0).all():
+        pairs = zip(cell, map(int, sizes.flat), strict=True)
+        columns = [[side, side, len(matrix) // side**2] for matrix, side in pairs]
+    elif sizes.shape in ((3, len(cell)), (4, len(cell))) and (sizes >= 0).all():
+        columns = [list(map(int, column)) for column in sizes.T]
+    else:
+        raise mismatch
+    for matrix, (rows, cols, depth, *count) in zip(cell, columns, strict=True):
+        if matrix.size and (
+            len(matrix) != rows * cols * depth or count not in ([], [len(matrix.T)])
+        ):
+            raise mismatch
+    return [(rows, cols, depth) for rows, cols, depth, *_ in columns]
+
+
+def _square_shapes(lengths: list[int], orientations: int) -> list[tuple[int, int, int]]:
+    """Shapes from column lengths alone, which fix the orientations only up to a square factor."""
+
+    def fits(depth: int) -> bool:
+        return all(depth * isqrt(length // depth) ** 2 == length for length in lengths)
+
+    def sides(depth: int) -> tuple[int, ...]:
+        return tuple(isqrt(length // depth) for length in lengths)
+
+    depths = [depth for depth in range(1, 65) if fits(depth)]
+    usual = next((depth for depth in depths if sides(depth) == _RELEASE_SIDES), None)
+    if not fits(orientations):
+        if depths:
+            raise _other_orientations(usual or " or ".join(map(str, depths)), orientations)
+        raise Unusable(f"has columns of {lengths} values, not square patches. Add patchSizes.")
+    if usual not in (None, orientations):
+        raise Unusable(
+            f"could hold sizes {_RELEASE_SIDES} with {usual} orientations, or "
+            f"{sides(orientations)} with {orientations}. Save the sizes in it as patchSizes."
+        )
+    return [(side, side, orientations) for side in sides(orientations)]
+
+
+def _other_orientations(found: object, wanted: int) -> Unusable:
+    return Unusable(
+        f"was made for {found} orientations, but the model has {wanted}. "
+        "Use another dictionary, or the orientations that this one was made for."
+    )
+
+
+def _checked(patches: Sequence[ArrayLike]) -> Patches:
+    groups = [np.asarray(group) for group in patches]
+    if not all(_is_real(group) and group.ndim == 4 for group in groups):
+        raise Unusable("needs one real (patch, orientation, rows, cols) array for each size.")
+    groups = [group for group in groups if group.size]
+    if not groups:
+        raise Unusable("has no patches. Give a dictionary with at least one.")
+    if len({group.shape[1] for group in groups}) > 1:
+        raise Unusable("mixes numbers of orientations. Keep one model's patches to a file.")
+    if not all((abs(group) <= np.finfo(np.float32).max).all() for group in groups):
+        raise Unusable("has patches with NaN or infinite values. Remove those patches.")
+    return [np.ascontiguousarray(group, np.float32) for group in groups]
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
+
+
+def _npz_key(group: NDArray[Any]) -> str:
+    rows, cols = group.shape[2:]
+    return f"patches_{rows}" if rows == cols else f"patches_{rows}x{cols}"
+
+
+def _npz_arrays(groups: Patches) -> dict[str, Any]:
+    arrays = {_npz_key(group): group for group in groups}
+    if len(arrays) < len(groups):
+        raise Unusable("would hold two arrays of one patch size. Concatenate them.")
+    return arrays
+
+
+def _mat_variables(groups: Patches, layout: str) -> dict[str, Variable]:
+    cell = [group.swapaxes(2, 3).reshape(len(group), -1).T.astype(float) for group in groups]
+    sizes = np.array([group.shape for group in groups], float).T[[2, 3, 1, 0]]
+    if layout == "georgetown":
+        return {"patches": cell, "patchSizes": sizes}
+    if (sizes[0] != sizes[1]).any():
+        raise Unusable("the serre layout holds only square patches. Use the georgetown layout.")
+    # The sides settle what column lengths leave open.
+    return {"cPatches": cell, "patchSizes": sizes[:1]}
