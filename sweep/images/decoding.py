@@ -79,11 +79,6 @@ def _grey_and_opacity(
         return grey, None if clear is None else samples != clear
     if image.format == "PPM" and (white := pnm_maximum(image)) > 255:
         return _deep_samples(content, white)
-    if image.mode == "I":
-        raise Unusable(
-            "holds signed or 32-bit integers, which have no agreed white. "
-            "Save it with 8 or 16 unsigned bits."
-        )
     deep_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
     deep_tiff = 16 in tags.get(ExifTags.Base.BitsPerSample, ()) and image.mode != "CMYK"
     if deep_png or deep_tiff:

@@ -37,19 +37,21 @@ class _View(NamedTuple):
     gain: float = 1
     side_light: float = 0
     """Extra gain at the right edge, and as much less at the left."""
+    noise: float = 0
+    """Standard deviation in grey levels. Without noise, C2 is all but perfect on these views."""
 
 
 _VIEWS = {
     "neutral": _View(),
-    "shift_right": _View(down_px=1, right_px=5),
-    "turn_left": _View(right_px=-2, turn_deg=8),
-    "dim": _View(down_px=-2, right_px=2, gain=0.6),
-    "lit_from_left": _View(down_px=2, right_px=-1, side_light=-0.6),
-    "shift_up": _View(down_px=-7, right_px=-2),
-    "turn_right": _View(down_px=2, turn_deg=-9),
-    "bright": _View(down_px=3, right_px=-3, gain=1.4),
-    "lit_from_right": _View(down_px=-1, right_px=3, side_light=0.6),
-    "shift_far": _View(down_px=8, right_px=-8),
+    "shift_right": _View(down_px=1, right_px=5, noise=4),
+    "turn_left": _View(right_px=-2, turn_deg=8, noise=8),
+    "dim": _View(down_px=-2, right_px=2, gain=0.6, noise=20),
+    "lit_from_left": _View(down_px=2, right_px=-1, side_light=-0.6, noise=12),
+    "shift_up": _View(down_px=-7, right_px=-2, noise=28),
+    "turn_right": _View(down_px=2, turn_deg=-9, noise=16),
+    "bright": _View(down_px=3, right_px=-3, gain=1.4, noise=40),
+    "lit_from_right": _View(down_px=-1, right_px=3, side_light=0.6, noise=32),
+    "shift_far": _View(down_px=8, right_px=-8, noise=24),
 }
 
 
@@ -92,6 +94,8 @@ def _render(tile: GreyImage, view: _View) -> MemoryFile:
     left = (_TILE_WIDTH - _WIDTH) // 2 - view.right_px
     light = view.gain + view.side_light * np.linspace(-1, 1, _WIDTH)
     pixels = np.asarray(turned)[top : top + _HEIGHT, left : left + _WIDTH] * light
+    rng = np.random.default_rng([int(tile.sum(dtype=float)), int(view.noise)])
+    pixels += rng.normal(0, view.noise, pixels.shape)
     # PGM is not compressed, so its digest does not depend on the version of zlib.
     content = BytesIO()
     Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(content, "PPM")

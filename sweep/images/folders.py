@@ -78,7 +78,7 @@ def zip_files(path: Path) -> dict[str, ZipMember]:
 
 def wrapper(names: Iterable[str]) -> str:
     """The folders, with a final slash, that enclose all the images and tables: "" if none do."""
-    wanted = [name for name in names if _is_image(name) or name.lower().endswith(TABLE_NAME)]
+    wanted = [n for n in names if _is_image(n) or n.rpartition("/")[2].lower() == TABLE_NAME]
     first, last = min(wanted, default=""), max(wanted, default="")
     prefix = first[: first.rfind("/") + 1]
     while not last.startswith(prefix):
@@ -90,14 +90,15 @@ def label_by_path(files: Mapping[str, File], prefix: str = "") -> list[Listed]:
     """The images under `prefix` in natural order, labelled by class folder or else by name."""
     names = [name.removeprefix(prefix) for name in files if _is_image(name)]
     names.sort(key=_natural_key)
-    if any("/" in name for name in names):
-        labels = [(name.partition("/")[0] if "/" in name else "", "") for name in names]
+    paths = [name.split("/")[:-1] for name in names]
+    if all(len(path) > 1 and path[0].lower() in ("train", "test") for path in paths):
+        columns = [(path[1], "", path[0].lower()) for path in paths]
+    elif any(paths):
+        columns = [(path[0] if path else "", "", "") for path in paths]
     else:
-        labels = _flat_labels([_IMAGE_SUFFIX.sub("", name) for name in names])
-    return [
-        Listed(name, files[prefix + name], label, condition)
-        for name, (label, condition) in zip(names, labels, strict=True)
-    ]
+        stems = [_IMAGE_SUFFIX.sub("", name) for name in names]
+        columns = [(label, condition, "") for label, condition in _flat_labels(stems)]
+    return [Listed(n, files[prefix + n], *row) for n, row in zip(names, columns, strict=True)]
 
 
 def _flat_labels(stems: list[str]) -> list[tuple[str, str]]:

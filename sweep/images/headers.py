@@ -28,6 +28,8 @@ def opened(content: bytes) -> Iterator[ImageFile.ImageFile]:
                 raise Unusable("holds more than one frame. Save each as its own file.")
             if image.format == "PPM":
                 _check_payload(image, content)
+            if image.format == "TIFF":
+                _check_tiff_samples(image)
             yield image
     except (Unusable, MemoryError):
         raise
@@ -68,7 +70,7 @@ def pnm_maximum(image: ImageFile.ImageFile) -> int:
 
 
 def _plain_jpeg_size(content: bytes) -> tuple[int, int] | None:
-    """The size of an ordinary JPEG without EXIF data, ten times as fast as Pillow; else None."""
+    """The size of an ordinary JPEG without EXIF data, skipping Pillow's slow parser; else None."""
     if not content.startswith(b"\xff\xd8"):
         return None
     at, size = 2, None
@@ -108,6 +110,23 @@ def _check_payload(image: ImageFile.ImageFile, content: bytes) -> None:
             f"has {found:,} bytes of pixels where its header says {expected:,}: it was damaged "
             f"by line-end conversion, or {other}. Copy the original again, in binary mode."
         )
+
+
+def _check_tiff_samples(image: Any) -> None:
+    """Refuse the kinds of TIFF that have no scale, or that the decoders misread without a word."""
+    tags, tag = image.tag_v2, ExifTags.Base
+    deep_colour = image.mode.startswith("RGB") and 16 in tags.get(tag.BitsPerSample, ())
+    if image.mode == "I" or 2 in tags.get(tag.SampleFormat, ()):
+        kind = "signed or 32-bit integers, which have no agreed white"
+    elif deep_colour and tags.get(tag.PlanarConfiguration) == 2:
+        kind = "16-bit colour in separate planes"
+    elif deep_colour and tags.get(tag.ExtraSamples, (2,)) != (2,):
+        kind = "16-bit colour with a premultiplied or unnamed fourth channel"
+    elif image.mode == "F" and tags.prefix == b"MM" and tags.get(tag.Compression, 1) != 1:
+        kind = "compressed big-endian floats"
+    else:
+        return
+    raise Unusable(f"is a TIFF of {kind}. Save it as a PNG with 8 or 16 bits.")
 
 
 def _why_unidentified(content: bytes) -> str:

@@ -112,7 +112,7 @@ def _list_files(files: Mapping[str, DiskFile | ZipMember], root: Path) -> list[L
         return label_by_path(files, prefix)
     table = files[name]
     if isinstance(table, DiskFile):
-        return _list_table(root / name)
+        return _list_table(Path(table.path))
 
     def locate(path: str) -> tuple[str, File]:
         member = posixpath.normpath(prefix + path)

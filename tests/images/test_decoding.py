@@ -152,6 +152,15 @@ def test_every_bad_file_is_listed_with_its_cause(grey, encode, put, listed):
     assert lenient.skipped == error.problems
 
 
+def test_a_tiff_that_would_be_misread_is_refused(grey, encode, decoded):
+    deep = cv2.imencode(".tif", np.dstack([grey.astype(np.uint16)] * 3))[1].tobytes()
+    interleaved, planar = (struct.pack("<HHII", 284, 3, 1, value) for value in (1, 2))
+    with pytest.raises(DataError, match="separate planes"):
+        decoded(deep.replace(interleaved, planar))
+    with pytest.raises(DataError, match="signed"):
+        decoded(encode(grey, "TIFF", tiffinfo={339: 2}))
+
+
 def test_sizes_lists_every_bad_header(put, listed):
     put("a.png")
     put("b.png", "c.png", content=b"text")

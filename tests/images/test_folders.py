@@ -35,6 +35,11 @@ def test_flat_names_give_labels_when_most_follow_a_pattern(expected, put, listed
     assert rows(listed()) == expected
 
 
+def test_train_and_test_folders_give_the_split_and_not_the_class(put, listed):
+    put("set/Train/cat/1.png", "set/test/dog/1.png", "old_images.csv")
+    assert [(e.label, e.split) for e in listed().entries] == [("dog", "test"), ("cat", "train")]
+
+
 @pytest.mark.parametrize("table", [None, b"path,label\nb/1.png,x\na/1.png,y\n"])
 def test_a_wrapped_zip_equals_its_folder(table, tmp_path, grey, put, listed):
     put("outer/set/a/1.png", "outer/set/b/1.png", "outer/__MACOSX/set/a/._1.png", "outer/README")

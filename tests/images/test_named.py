@@ -106,7 +106,7 @@ def test_no_view_sees_outside_its_own_tile(listed, monkeypatch):
     for number, (name, photograph) in enumerate(photographs().items()):
         row, column = np.indices(photograph.shape, np.float32)
         painted[name] = 1 + 60 * number + row // 106 * 8 + column // 90
-    unlit = {name: view._replace(gain=1, side_light=0) for name, view in demo._VIEWS.items()}
+    unlit = {k: view._replace(gain=1, side_light=0, noise=0) for k, view in demo._VIEWS.items()}
     monkeypatch.setattr(demo, "photographs", lambda: painted)
     monkeypatch.setattr(demo, "_VIEWS", unlit)
     views = np.reshape(decode_all(listed("demo").entries), (24, -1))
