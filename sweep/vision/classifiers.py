@@ -1,0 +1,163 @@
+"""Classifiers over features, all fitted to the training rows alone.
+
+The linear ones work from inner products between images. Those add up over shards of features,
+so the features never have to be in memory together.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sweep.vision.arrays import FloatArray, IntArray
+
+if TYPE_CHECKING:
+    from sklearn.svm import SVC
+
+# Columns standardised at once: the copies stay small, and float32 sums stay short.
+_COLUMNS = 1024
+
+
+class Kernels(NamedTuple):
+    """Inner products of standardised features, float64: (train, train) and (test, train)."""
+
+    train: FloatArray
+    test: FloatArray
+
+
+def standardize(train: ArrayLike, test: ArrayLike) -> tuple[FloatArray, FloatArray]:
+    """Both (image, feature) arrays, less the training mean, over the training deviation.
+
+    A feature that is constant in training becomes 0 in both. So does one whose variance is too
+    small for its type to hold. float32 stays float32.
+    """
+    train, test = np.asarray(train), np.asarray(test)
+    if train.ndim != 2 or len(train) == 0 or train.shape[1:] != test.shape[1:]:
+        raise ValueError(
+            "expected training and test (image, feature) arrays with the same features and at "
+            f"least one training image, not shapes {train.shape} and {test.shape}"
+        )
+    dtype = np.float32 if train.dtype == np.float32 else np.float64
+    # Measured from one of its values, a constant feature is exactly 0, whatever the rounding.
+    fitted, held_out = (np.subtract(rows, train[0], dtype=dtype) for rows in (train, test))
+    mean = fitted.mean(axis=0)
+    fitted -= mean
+    held_out -= mean
+    variance = np.einsum("ij,ij->j", fitted, fitted) / len(fitted)
+    if not (np.isfinite(variance).all() and np.isfinite(held_out).all()):
+        raise ValueError("the features hold NaN, infinity or values too large to square")
+    scale = 1 / np.sqrt(np.where(variance >= np.finfo(dtype).tiny, variance, np.inf))
+    fitted *= scale
+    held_out *= scale
+    return fitted, held_out
+
+
+def kernel_matrices(shards: Iterable[FloatArray], train: IntArray, test: IntArray) -> Kernels:
+    """Sum the kernels of rows `train` and `test` over (image, feature) shards, one at a time.
+
+    Products are taken in each shard's own precision and summed in float64.
+    """
+    within, across = np.zeros((len(train), len(train))), np.zeros((len(test), len(train)))
+    n_features = 0
+    for shard in shards:
+        n_features += shard.shape[1]
+        for start in range(0, shard.shape[1], _COLUMNS):
+            columns = shard[:, start : start + _COLUMNS]
+            fitted, held_out = standardize(columns[train], columns[test])
+            within += fitted @ fitted.T  # NumPy sees the symmetry and calls syrk.
+            across += held_out @ fitted.T
+    if n_features == 0:
+        raise ValueError("there are no features to classify by")
+    return Kernels(within, across)
+
+
+def svm_scores(kernels: Kernels, is_target: ArrayLike, *, cost: float = 1.0) -> FloatArray:
+    """Decision values (test,) of a linear SVM with C = `cost`; targets score high."""
+    svm = _fit_svm(kernels, np.asarray(is_target, bool), cost)
+    scores: FloatArray = kernels.test[:, svm.support_] @ svm.dual_coef_[0] + svm.intercept_[0]
+    return scores
+
+
+def svm_predict(kernels: Kernels, labels: ArrayLike, *, cost: float = 1.0) -> NDArray[Any]:
+    """Labels (test,) by the votes of one linear SVM for each pair of classes."""
+    return np.asarray(_fit_svm(kernels, labels, cost).predict(kernels.test))
+
+
+def ridge_scores(kernels: Kernels, is_target: ArrayLike, *, alpha: float = 1.0) -> FloatArray:
+    """Ridge regression's estimates (test,) of +1 for a target and −1 for the rest.
+
+    The penalty is `alpha` times the mean diagonal of the training kernel, which is the number
+    of features that vary, so one `alpha` suits dictionaries of any size.
+    """
+    _, codes = _classes(kernels, np.asarray(is_target, bool))
+    return _ridge(kernels, 2.0 * codes - 1, alpha)
+
+
+def ridge_predict(kernels: Kernels, labels: ArrayLike, *, alpha: float = 1.0) -> NDArray[Any]:
+    """Labels (test,) by the highest of each class's `ridge_scores` against the rest."""
+    classes, codes = _classes(kernels, labels)
+    targets = np.where(codes[:, None] == np.arange(len(classes)), 1.0, -1.0)
+    return np.asarray(classes[_ridge(kernels, targets, alpha).argmax(axis=1)])
+
+
+def detection_scores(
+    classifier: Literal["svm", "boost", "ridge"],
+    features: FloatArray,
+    train: IntArray,
+    test: IntArray,
+    is_target: ArrayLike,
+    *,
+    cost: float = 1.0,
+    alpha: float = 1.0,
+    n_rounds: int = 200,
+) -> FloatArray:
+    """Scores (test,) for rows `test` of `features` (image, feature), learnt from rows `train`.
+
+    `is_target` (train,) labels the training rows. `cost` is for the SVM, `alpha` for ridge and
+    `n_rounds` for gentleBoost, whose stumps need no standardising.
+    """
+    match classifier:
+        case "svm":
+            return svm_scores(kernel_matrices([features], train, test), is_target, cost=cost)
+        case "ridge":
+            return ridge_scores(kernel_matrices([features], train, test), is_target, alpha=alpha)
+        case "boost":
+            from sweep.vision.boosting import GentleBoost
+
+            model = GentleBoost(n_rounds).fit(features[train], np.asarray(is_target, bool))
+            return model.decision_function(features[test])
+    raise ValueError(f"unknown classifier {classifier!r}; use 'svm', 'boost' or 'ridge'")
+
+
+def _classes(kernels: Kernels, labels: ArrayLike) -> tuple[NDArray[Any], IntArray]:
+    classes, codes = np.unique(labels, return_inverse=True)
+    if codes.shape != (len(kernels.train),):
+        raise ValueError(
+            f"expected a label for each of {len(kernels.train)} training images, not {codes.shape}"
+        )
+    if len(classes) < 2:
+        raise ValueError("the training images are all of one class; a classifier needs two")
+    return classes, codes
+
+
+def _fit_svm(kernels: Kernels, labels: ArrayLike, cost: float) -> "SVC":
+    from sklearn.svm import SVC
+
+    _classes(kernels, labels)
+    # A seed of its own keeps the fit from drawing on NumPy's global generator.
+    return SVC(kernel="precomputed", C=cost, random_state=0).fit(kernels.train, labels)
+
+
+def _ridge(kernels: Kernels, targets: FloatArray, alpha: float) -> FloatArray:
+    from scipy.linalg import cho_factor, cho_solve
+
+    if not 0 < alpha < np.inf:
+        raise ValueError(f"alpha must be a positive number, not {alpha}")
+    system = kernels.train.copy(order="F")
+    system[np.diag_indices_from(system)] += alpha * (system.diagonal().mean() or 1.0)
+    # The features are centred, so the intercept is the targets' mean.
+    intercept = targets.mean(axis=0)
+    dual = cho_solve(cho_factor(system, overwrite_a=True), targets - intercept)
+    scores: FloatArray = kernels.test @ dual + intercept
+    return scores
