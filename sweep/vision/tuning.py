@@ -3,8 +3,10 @@
 Serre, Wolf & Poggio chose their filters by comparing such curves with those of V1 cells. Their
 memo gives neither the stimuli's details nor the figures, so these are the choices made here:
 
-- A grating is a sinusoid from black to white. A bar is white on mid-grey, and half the unit's
-  preferred wavelength wide. An edge steps from mid-grey to white.
+- A grating is a sinusoid of 50% contrast. Were its troughs black, S1's division by the local
+  norm would give strong responses inside them, however coarse the grating.
+- A bar is white on mid-grey, and half the unit's preferred wavelength wide. An edge steps from
+  mid-grey to white.
 - A point on a curve is the best response over the stimulus's phase or position.
 
 Moving the stimulus does what a C1 unit's pooling over space does, so that unit's best response
@@ -130,7 +132,7 @@ def _windows(stimulus: Stimulus, size_px: int, frequency: float, angle_deg: floa
     across = x * np.cos(np.radians(angle_deg)) - y * np.sin(np.radians(angle_deg))
     if stimulus == "grating":
         # The filters are even, so mirrored placements would repeat these responses.
-        phases = np.exp(1j * np.linspace(0, np.pi, 13))
+        phases = 0.5 * np.exp(1j * np.linspace(0, np.pi, 13))
         return np.asarray(1 + np.outer(phases, np.exp(2j * np.pi * frequency * across)).real)
     distance = across - np.arange(-size_px, size_px + 1)[:, None] / 2
     depth = distance if stimulus == "edge" else 1 / (4 * frequency) - abs(distance)

@@ -16,7 +16,7 @@ def across(angle_deg):
 def picture(stimulus, frequency, angle_deg):
     distance = across(angle_deg)
     return 127.5 * (1 + {
-        "grating": np.cos(2 * np.pi * frequency * distance),
+        "grating": 0.5 * np.cos(2 * np.pi * frequency * distance),
         "bar": np.clip(0.25 / frequency + 0.5 - abs(distance), 0, 1),
         "edge": np.clip(distance + 0.5, 0, 1),
     }[stimulus])  # fmt: skip
@@ -39,18 +39,17 @@ def test_curves_are_the_layers_best_responses_to_whole_images(layer, respond):
 
 def test_an_uncut_gabor_has_the_bandwidths_of_its_gaussian_spectrum():
     filters = Filters(
-        sizes_px=(33,), scales_per_band=1, pool_px=(8,), wavelength_divisor=66 / 8,
+        sizes_px=(49,), scales_per_band=1, pool_px=(8,), wavelength_divisor=2 * 49 / 5,
         sigma_ratio=0.5, aspect=1,
     )  # fmt: skip
     result = tuning(filters, "s1")
     # The spectrum's radius at each level, as a fraction of the preferred frequency.
     radius = np.sqrt(-2 * np.log(LEVELS)) / (2 * np.pi * 0.5)
-    # S1 divides by the image's norm under the square, which ripples by 5% with frequency.
-    assert result.preferred_frequency == pytest.approx([1 / 8], rel=0.05)
+    assert result.preferred_frequency == pytest.approx([1 / 5], rel=0.02)
     octaves = np.log2((1 + radius) / (1 - radius))
-    assert result.frequency_bandwidth_octaves[0] == pytest.approx(octaves, rel=0.05)
+    assert result.frequency_bandwidth_octaves[0] == pytest.approx(octaves, rel=0.02)
     degrees = 4 * np.degrees(np.arcsin(radius / 2))
-    assert result.orientation_bandwidth_deg[0, 0] == pytest.approx(degrees, rel=0.05)
+    assert result.orientation_bandwidth_deg[0, 0] == pytest.approx(degrees, rel=0.02)
 
 
 def test_a_round_filter_is_untuned():
