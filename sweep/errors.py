@@ -1,6 +1,6 @@
 """Errors that a user can mend. The command prints these without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -14,6 +14,11 @@ class SpecError(SweepError, ValueError):
 
 class DataError(SweepError, ValueError):
     """Images, a table or a dictionary cannot be used as they are."""
+
+    @classmethod
+    def merged(cls, errors: Sequence["DataError"]) -> "DataError":
+        """One error that says all that these do."""
+        return DataError("\n".join(dict.fromkeys(map(str, errors))))
 
 
 class MissingDataError(DataError):

@@ -1,0 +1,38 @@
+"""The `sweep` command. Each subcommand imports what it needs when it runs, so help is instant."""
+
+import signal
+import sys
+
+import click
+
+from sweep.cli import browsing, running, starting
+from sweep.errors import SweepError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="rfsweep")
+def sweep() -> None:
+    """Sweep receptive-field models of recognition. Try `sweep run demo`."""
+
+
+for module in (running, browsing, starting):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            sweep.add_command(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted. Finished work is kept; the same command resumes.", err=True)
+        sys.exit(130)
+    except (SweepError, OSError) as error:
+        from sweep.report.text import printable
+
+        click.echo(f"Error: {printable(error)}", err=True)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Specs, plans, task graphs, the store and clusters. It knows nothing of vision."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -24,6 +24,12 @@ class BadImages(DataError):
     def __init__(self, problems: Mapping[str, str]) -> None:
         self.problems = dict(problems)
         super().__init__(self.problems)
+
+    @classmethod
+    def merged(cls, errors: Sequence[DataError]) -> DataError:
+        if not all(isinstance(error, BadImages) for error in errors):
+            return super().merged(errors)
+        return cls({name: cause for e in errors for name, cause in e.args[0].items()})
 
     def __str__(self) -> str:
         lines = [f"{name}: {cause}" for name, cause in self.problems.items()]
@@ -64,7 +70,7 @@ class Entry:
         return read_each([self], bytes)[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImageSet:
     """Images in natural or table order, and the files left out on request, with the reasons."""
 

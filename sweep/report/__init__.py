@@ -1,0 +1,1 @@
+"""Plans, progress and results as tables, figures and pages."""

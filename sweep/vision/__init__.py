@@ -1,0 +1,5 @@
+"""The science: arrays in, arrays out. Images are grey (row, column) on a 0-255 scale."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

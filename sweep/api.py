@@ -1,0 +1,136 @@
+"""`sweep.plan`, `sweep.run` and `sweep.open`. The command line is a thin layer over these."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweep import bundled
+from sweep.engine import clusters
+from sweep.engine.documents import read_yaml
+from sweep.engine.experiment import Context
+from sweep.engine.plan import Plan, make_plan
+from sweep.engine.results import Results
+from sweep.engine.spec import read_pipeline
+from sweep.engine.store import Store
+from sweep.engine.submit import submit
+from sweep.engine.sweeps import expand
+from sweep.errors import SpecError, suggest
+from sweep.experiments import find_experiment
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+PathLike = str | os.PathLike[str]
+PipelineLike = PathLike | Mapping[str, Any]
+
+
+def plan(
+    pipeline: PipelineLike,
+    store: PathLike | None = None,
+    *,
+    only: str | Sequence[str] = (),
+    overrides: Mapping[str, Any] | None = None,
+    data: Mapping[str, PathLike] | None = None,
+) -> Plan:
+    """Check a pipeline, and work out what running it would compute. Nothing is written.
+
+    Parameters
+    ----------
+    pipeline
+        A YAML file, the name of a bundled pipeline, or the same content as a dict.
+    store
+        A folder or `s3://` address. By default, the pipeline's name with `.zarr`, here.
+    only
+        The sweeps to take; all by default.
+    overrides
+        Values for dotted keys under `sweeps`, such as `{"faces.grid.sigma": [2, 4, 8]}`.
+    data
+        Where named image sets already lie, such as `{"orl": "~/att_faces"}`.
+    """
+    if isinstance(pipeline, Mapping):
+        document, source, base = pipeline, "pipeline", Path.cwd()
+    else:
+        path = _find(pipeline)
+        document, source, base = read_yaml(path), os.fspath(pipeline), path.resolve().parent
+    only = [only] if isinstance(only, str) else only
+    spec = read_pipeline(document, source, only=only, overrides=overrides or {})
+    target = Store.at(f"{Path(source).stem}.zarr" if store is None else store)
+    target.is_created()  # Refuses a folder of other files before any image is read.
+    copies = {name: Path(path).expanduser().resolve() for name, path in (data or {}).items()}
+    # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
+    context = Context(Path.cwd() if base == bundled.PIPELINES else base, copies)
+    return make_plan(target, *expand(spec, context, find_experiment))
+
+
+def run(
+    pipeline: PipelineLike | Plan,
+    store: PathLike | None = None,
+    *,
+    only: str | Sequence[str] = (),
+    overrides: Mapping[str, Any] | None = None,
+    data: Mapping[str, PathLike] | None = None,
+    client: Client | None = None,
+    cluster: PathLike | None = None,
+    workers: int | None = None,
+    replace: bool = False,
+    detach: bool = False,
+    progress: bool = True,
+) -> Results:
+    """Compute what the store lacks of a pipeline, and return the store's results.
+
+    The first five parameters are those of `plan`, whose result may be given instead.
+
+    Parameters
+    ----------
+    client, cluster, workers
+        At most one of: a Dask client; a scheduler's address; the size of a local cluster to
+        start. By default a local cluster is fitted to the cores and memory.
+    replace
+        Allow the run to drop or change stored values.
+    detach
+        Return once the run is submitted. It goes on without this process.
+    progress
+        Show the dashboard's link and each stage's progress, on standard error.
+
+    Raises
+    ------
+    sweep.SweepError
+        With the cause and the remedy. Finished work stays in the store.
+    """
+    from sweep.report.live import showing_progress
+
+    if sum(choice is not None for choice in (client, cluster, workers)) > 1:
+        raise SpecError("give only one of a client, a cluster and a number of workers.")
+    if workers is not None and workers < 1:
+        raise SpecError(f"workers: {workers} is too few. Give 1 or more.")
+    if not isinstance(pipeline, Plan):
+        pipeline = plan(pipeline, store, only=only, overrides=overrides, data=data)
+
+    def start() -> AbstractContextManager[clusters.Cluster]:
+        if client is not None:
+            return nullcontext(clusters.Existing(client))
+        if cluster is not None:
+            return clusters.connect(os.fspath(cluster))
+        return clusters.host(workers, detach=detach)
+
+    with showing_progress(enabled=progress) as listen:
+        submit(pipeline, start, overwrite=replace, detach=detach, listen=listen)
+    return Results(pipeline.store)
+
+
+def open(store: PathLike, *, chunks: Any = None) -> Results:
+    """The results in a store, by name. `chunks` is xarray's: `{}` gives Dask arrays."""
+    return Results(Store.existing(store), chunks)
+
+
+def _find(pipeline: PathLike) -> Path:
+    path, known = Path(pipeline).expanduser(), bundled.pipelines()
+    if path.exists() and not path.is_dir():
+        return path
+    if os.fspath(pipeline) in known:
+        return known[os.fspath(pipeline)]
+    raise SpecError(f"{pipeline}: no such file or bundled pipeline. {suggest(pipeline, known)}")

@@ -1,0 +1,56 @@
+"""Commands that show what there is to start from."""
+
+from pathlib import Path
+
+import click
+
+from sweep.errors import SpecError, suggest
+
+
+@click.command("list")
+@click.argument("experiment", required=False)
+def list_(experiment: str | None) -> None:
+    """List pipelines, experiments and image sets, or an EXPERIMENT's parameters."""
+    from sweep import bundled
+    from sweep.engine.documents import read_yaml
+    from sweep.experiments import EXPERIMENTS, find_experiment
+    from sweep.images import NAMED_SETS
+    from sweep.report.reference import parameter_rows, variable_rows
+    from sweep.report.text import console, table
+
+    if experiment:
+        found = find_experiment(experiment)
+        sections = [
+            (["parameter", "default", "meaning"], parameter_rows(found)),
+            (["variable", "dimensions", "meaning"], variable_rows(found)),
+        ]
+    else:
+        pipelines = bundled.pipelines().items()
+        sections = [
+            (["pipeline", ""], [(name, read_yaml(path)["title"]) for name, path in pipelines]),
+            (["experiment", ""], [(name, find_experiment(name).summary) for name in EXPERIMENTS]),
+            (["image set", ""], [(name, known.description) for name, known in NAMED_SETS.items()]),
+        ]
+    for header, rows in sections:
+        console().print(table(header, rows, left=len(header)), "")
+
+
+@click.command()
+@click.argument("template", default="starter")
+@click.option("--out", type=click.Path(path_type=Path), help="Default: the template's name, here.")
+def init(template: str, out: Path | None) -> None:
+    """Write a commented pipeline to edit. TEMPLATE is any bundled one."""
+    from sweep import bundled
+
+    templates = bundled.pipelines()
+    if template not in templates:
+        raise SpecError(f"{template}: no such template. {suggest(template, templates)}")
+    out = out or Path(templates[template].name)
+    try:
+        with out.open("xb") as file:
+            file.write(templates[template].read_bytes())
+    except FileExistsError:
+        raise SpecError(
+            f"{out} is already there, and was left alone. Give another --out."
+        ) from None
+    click.echo(f"Wrote {out}. Edit it, then try: sweep plan {out}")

@@ -1,0 +1,65 @@
+"""Keep a run's status up to date from the reports of its tasks."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from sweep.engine.stages import Node
+from sweep.engine.status import StageProgress, Status
+from sweep.engine.sweeps import Sweep
+from sweep.engine.tasks import Report
+from sweep.engine.work import Task
+
+
+class Progress:
+    def __init__(self, status: Status, sweeps: Iterable[Sweep]) -> None:
+        self.status = status
+        #: Task time so far, by stage.
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._estimated_done: defaultdict[str, float] = defaultdict(float)
+        self._estimated_left: defaultdict[str, float] = defaultdict(float)
+        self._owners: defaultdict[str, list[Sweep]] = defaultdict(list)
+        for sweep in sweeps:
+            for part in sweep.parts():
+                if isinstance(part, Node):
+                    self._owners[part.key].append(sweep)
+
+    def expect(self, tasks: Iterable[Task]) -> None:
+        """Take `tasks` as all that is left to do."""
+        self._estimated_left.clear()
+        counts: Counter[str] = Counter()
+        for task in tasks:
+            counts[task.stage] += len(task.nodes)
+            self._estimated_left[task.stage] += task.cost.seconds
+        for name, count in counts.items():
+            stage = self.status.stages.setdefault(name, StageProgress())
+            stage.total = stage.done + stage.failed + count
+
+    def finished(self, task: Task, report: Report) -> None:
+        stage = self.status.stages[task.stage]
+        stage.done += len(task.nodes) - len(report.errors)
+        stage.failed += len(report.errors)
+        self.seconds[task.stage] += report.seconds
+        self._estimated_done[task.stage] += task.cost.seconds
+        self._estimated_left[task.stage] -= task.cost.seconds
+        for key, numbers in report.numbers.items():
+            for sweep in self._owners[key]:
+                for name in sweep.attrs["headline"] or numbers:
+                    if math.isfinite(value := numbers.get(name, math.nan)):
+                        measures = self.status.so_far.setdefault(sweep.name, {})
+                        total, count = measures.get(name, (0.0, 0))
+                        measures[name] = [total + value, count + 1]
+
+    def failed(self, task: Task) -> None:
+        self.status.stages.setdefault(task.stage, StageProgress()).failed += len(task.nodes)
+        self._estimated_left[task.stage] -= task.cost.seconds
+
+    def forecast(self, threads: int) -> None:
+        """Scale each stage's estimate by how its finished tasks compared with theirs."""
+        self.status.threads = threads
+        for name, left in self._estimated_left.items():
+            done = self._estimated_done[name]
+            pace = self.seconds[name] / done if done else 1.0
+            self.status.stages[name].seconds_left = (
+                max(left, 0) * pace / threads if threads else None
+            )

@@ -1,0 +1,143 @@
+"""What workers run. Any of it may run twice, or be killed at any point."""
+
+import importlib
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from sweep.engine import codec
+from sweep.engine.evaluate import compute
+from sweep.engine.job import Job, Ticket
+from sweep.engine.records import Record
+from sweep.engine.stages import Node
+from sweep.engine.store import Store
+from sweep.engine.user_code import describe
+from sweep.engine.work import Task
+from sweep.errors import DamageError, StoreError, SweepError
+
+_joining = threading.Lock()
+
+
+class StageError(SweepError):
+    """A stage raised. Dask passes this on to every task that needs its block."""
+
+    def __init__(self, message: str, stage: str) -> None:
+        super().__init__(message, stage)
+        self.message, self.stage = message, stage
+
+
+@dataclass
+class Report:
+    seconds: float = 0.0
+    #: The error of each point that failed, by key.
+    errors: dict[str, str] = field(default_factory=dict)
+    #: The single numbers of each point that did not, by key.
+    numbers: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+def run_task(ticket: Ticket, keys: str, is_pack: bool, *_inputs: object) -> Report:
+    """Write one block or pack. `_inputs` are there only so that Dask waits for them."""
+    job = _join(ticket)
+    task = Task(tuple(job.nodes[key] for key in keys.split()), (), is_pack)
+    start = time.perf_counter()
+    report = _write_pack(task, ticket.store) if is_pack else _write_block(task, ticket.store)
+    report.seconds = time.perf_counter() - start
+    return report
+
+
+def stage_result(
+    ticket: Ticket, name: str, seconds: Mapping[str, float], errors: Mapping[str, list[str]]
+) -> Record | None:
+    from sweep.engine.assemble import assemble
+
+    sweep = next(sweep for sweep in _join(ticket).sweeps if sweep.name == name)
+    provenance = {"versions": dict(ticket.versions), "stage_seconds": dict(seconds)}
+    with _blamed_on("assemble"):
+        return assemble(sweep, ticket.store, provenance, errors)
+
+
+def admit_worker(ticket: Ticket) -> str:
+    """Why this worker cannot take part in the run, if it cannot."""
+    try:
+        ticket.admit(_name())
+    except SweepError as error:
+        return str(error)
+    return ""
+
+
+def _join(ticket: Ticket) -> Job:
+    with _joining:
+        return _job(ticket)
+
+
+@lru_cache(maxsize=2)
+def _job(ticket: Ticket) -> Job:
+    job = ticket.redeem(_name())
+    # Dask runs a task on each core. SciPy brings a second BLAS, which must be loaded to be limited.
+    importlib.import_module("scipy.linalg")
+    threadpool_limits(1)
+    return job
+
+
+def _name() -> str:
+    from distributed import get_worker
+
+    with suppress(ValueError):
+        return f"worker {get_worker().address}"
+    return "a worker"
+
+
+@contextmanager
+def _blamed_on(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise StageError(describe(error), stage) from error
+
+
+def _write_block(task: Task, store: Store) -> Report:
+    if not store.exists(task.path):
+        with _blamed_on(task.stage):
+            data = codec.encode(compute(task.nodes[0], store))
+        store.write(task.path, data)
+    return Report()
+
+
+def _write_pack(task: Task, store: Store) -> Report:
+    report, pack = Report(), {}
+    with suppress(DamageError):
+        pack = store.load(task.path)
+    for node in task.nodes:
+        try:
+            with _blamed_on(task.stage):
+                cells = pack[node.key] if node.key in pack else _cells(node, store)
+        except StageError as error:
+            report.errors[node.key] = error.message
+        else:
+            pack[node.key] = cells
+            report.numbers[node.key] = {k: v for k, v in cells.items() if isinstance(v, float)}
+    if pack:
+        store.save(task.path, pack)
+    return report
+
+
+def _cells(node: Node, store: Store) -> dict[str, Any]:
+    values = compute(node, store)
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{node.stage.name} must return a dict of the result's variables")
+    cells = {}
+    for name, value in values.items():
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufU" or not str(name).isidentifier():
+            raise TypeError(f"{name!r} must be a plain name for a number, text or an array")
+        cells[name] = array if array.ndim else array.item()
+    return cells
