@@ -19,3 +19,22 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip(f"no real images or reference answers in {folder}; set SWEEP_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """A real cluster of two worker processes, on loopback."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            protocol="tcp://",
+            dashboard_address="127.0.0.1:0",
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
