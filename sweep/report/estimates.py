@@ -1,0 +1,77 @@
+"""Means with their standard errors and counts. Missing cells are left out, and not counted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+#: Axes whose values are repeats of one measurement. Error bars are over these.
+REPLICATES = ("bank", "split", "seed", "draw", "shuffle", "ordering")
+
+
+class Estimate(NamedTuple):
+    """Three arrays of one shape. The standard error of fewer than two values is NaN."""
+
+    mean: xr.DataArray
+    se: xr.DataArray
+    n: xr.DataArray
+
+    def text(self, *, percent: bool = False) -> str:
+        """A single estimate, such as `0.912 ± 0.014 (n = 40)` or `91.2 ± 1.4% (n = 40)`."""
+        scale, unit = (100, "%") if percent else (1, "")
+        value = plus_minus(scale * self.mean.item(), scale * self.se.item())
+        return f"{value}{unit} (n = {self.n.item():,})"
+
+
+def replicates(values: xr.DataArray | xr.Dataset) -> list[str]:
+    """The dimensions of `values` that are repeats."""
+    return [str(dim) for dim in values.dims if dim in REPLICATES]
+
+
+def estimate(values: xr.DataArray, dims: str | Iterable[Hashable] | None = None) -> Estimate:
+    """Average over `dims`, pooled; by default, over the replicate dimensions."""
+    dims = replicates(values) if dims is None else [dims] if isinstance(dims, str) else list(dims)
+    kept = values.isel(dict.fromkeys(dims, 0), drop=True)
+    kept = kept.drop_vars(n for n, c in values.coords.items() if n in kept.coords and _on(c, dims))
+    parts = moments(values.to_numpy(), values.get_axis_num(dims))
+    return Estimate(*(kept.copy(data=part) for part in parts))
+
+
+def _on(values: xr.DataArray, dims: list[Any]) -> bool:
+    return not set(values.dims).isdisjoint(dims)
+
+
+def moments(values: ArrayLike, axes: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
+    """Mean, standard error and count of the values that are not NaN, along `axes`."""
+    values = np.asarray(values, float)
+    present = ~np.isnan(values)
+    n = present.sum(axes, keepdims=True)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = values.sum(axes, where=present, keepdims=True) / n
+        squares = np.square(values - mean).sum(axes, where=present, keepdims=True)
+        se = np.sqrt(squares / (n * (n - 1)))
+    return tuple(np.asarray(part).squeeze(axes) for part in (mean, se, n))
+
+
+def plus_minus(mean: float, se: float) -> str:
+    """A mean to the second figure of its standard error, or to four figures if it has none."""
+    if not (0 < se < math.inf and math.isfinite(mean)):
+        return number(mean) + (" ± 0" if se == 0 else "")
+    decimals = 1 - math.floor(math.log10(se))
+    if decimals > 6 or abs(mean) >= 1e9:
+        return f"{number(mean)} ± {se:.2g}"
+    return f"{mean:.{max(decimals, 0)}f} ± {se:.{max(decimals, 0)}f}"
+
+
+def number(value: float) -> str:
+    """Four significant figures, without an exponent for counts in the thousands."""
+    if math.isnan(value):
+        return "missing"
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"

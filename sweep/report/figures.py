@@ -1,0 +1,131 @@
+"""The house style, and the marks that most figures share. Nothing here touches pyplot.
+
+A report makes and saves every figure inside `house_style()`. There, text is never read as
+mathtext, since labels come from users: write σ and A′ in Unicode.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib import cycler, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
+
+from sweep.report.estimates import Estimate
+from sweep.report.text import printable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+#: Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+#: For chance levels, diagonals and a paper's own values: `axes.axhline(0.5, **GUIDE)`.
+GUIDE: dict[str, Any] = {"color": "0.45", "linestyle": "--", "linewidth": 0.8, "zorder": 0}
+
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.formatter.useoffset": False,
+    "axes.titlesize": "medium",
+    "errorbar.capsize": 2,
+    "font.size": 9,
+    "image.cmap": "cividis",
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "savefig.dpi": 200,
+    "svg.hashsalt": "sweep",
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Apply the style, whatever the user's own settings, and put those back afterwards."""
+    with matplotlib.style.context(["default", _STYLE]):
+        yield
+
+
+def panels(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (3.6, 2.8), **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes, row by row. `size` is one panel's, in inches.
+
+    `options`, such as `sharey`, go to `Figure.subplots`.
+    """
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+
+
+def curve(axes: Axes, x: ArrayLike, values: Estimate, *, series: int = 0, **options: Any) -> None:
+    """Means along one dimension, with bars of one standard error.
+
+    `series` picks the colour and the marker; `options`, such as `label`, go to `errorbar`.
+    """
+    order = np.argsort(np.asarray(x), kind="stable")
+    style: dict[str, Any] = {
+        "color": COLOURS[series % len(COLOURS)],
+        "marker": MARKERS[series % len(MARKERS)],
+        "elinewidth": 0.8,
+    }
+    mean, se = (part.to_numpy()[order] for part in values[:2])
+    axes.errorbar(np.asarray(x)[order], mean, _error_bars(se), **style | options)
+
+
+def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **options: Any) -> None:
+    """Means along one dimension as bars at 0, 1, 2..., with one standard error.
+
+    `series` of `of` is their place in each cluster. Name the clusters with `name_ticks`.
+    """
+    width = 0.8 / of
+    x = np.arange(values.mean.size) + (series - (of - 1) / 2) * width
+    style: dict[str, Any] = {
+        "color": COLOURS[series % len(COLOURS)],
+        "error_kw": {"elinewidth": 0.8},
+    }
+    axes.bar(x, values.mean, width, yerr=_error_bars(values.se.to_numpy()), **style | options)
+
+
+def _error_bars(se: NDArray[Any]) -> NDArray[Any] | None:
+    return None if np.isnan(se).all() else se
+
+
+def name_ticks(axes: Axes, names: Sequence[object] | NDArray[Any]) -> None:
+    """Label x = 0, 1, 2..., slanting the names if they would collide."""
+    texts = [short(name) for name in names]
+    if len(texts) * max(map(len, texts)) <= 40:
+        axes.set_xticks(range(len(texts)), texts)
+    else:
+        axes.set_xticks(range(len(texts)), texts, rotation=40, ha="right", rotation_mode="anchor")
+
+
+def log_axis(axes: Axes, which: str = "x") -> None:
+    """A logarithmic "x" or "y" axis. Matplotlib's own would need mathtext for its labels."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def axis_label(values: xr.DataArray) -> str:
+    """A variable's description if that is brief, or else its name; then its units."""
+    description = values.attrs.get("long_name", "")
+    name = description if 0 < len(description) <= 60 else str(values.name)
+    units = values.attrs.get("units")
+    return textwrap.fill(printable(f"{name} ({units})" if units else name), 38)
+
+
+def short(label: object, width: int = 32) -> str:
+    """A label that fits beside an axis: long ones lose their middle."""
+    text = printable(f"{label:g}" if isinstance(label, float) else label)
+    half = width // 2
+    return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"
