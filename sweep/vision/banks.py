@@ -149,8 +149,9 @@ def operator_kernels(
     kernels = np.zeros((len(bank), *shape), np.float32)
     first = 0
     for size, table, weights in _runs(bank, shape, gain, lobe_norm):
-        for row, left, length, operator, start in table:
-            kernels[first + operator, row, left : left + length] += weights[start : start + length]
+        runs = np.split(weights, table[:, 2].cumsum())[:-1]
+        for (row, left, length, lobe), run in zip(table, runs, strict=True):
+            kernels[first + lobe // 2, row, left : left + length] += run
         first += size
     return kernels
 

@@ -55,6 +55,15 @@ class Memory:
         """Overwrite the vector that starts at that element."""
         self._builder.store(vector, self._address(offsets, self.vector), align=self._itemsize)
 
+    def prefetch(self, *offsets: Any) -> None:
+        """Ask for that element to be brought into the second-level cache."""
+        address, word = self._address(offsets, cgutils.int8_t), cgutils.int32_t
+        signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = self._builder.module.declare_intrinsic(
+            "llvm.prefetch", [address.type], signature
+        )
+        self._builder.call(function, [address, word(0), word(2), word(1)])
+
     def _address(self, offsets: tuple[Any, ...], target: Any) -> Any:
         address = self._data
         for offset in offsets:

@@ -20,12 +20,15 @@ from sweep.vision.lanes import VECTOR_BYTES, Memory, aligned_empty, index, inlin
 _CUTOFF = 24 * np.log(2)
 _WEIGHTS_AT_ONCE = 2**21
 _LANES = VECTOR_BYTES // 4
-# Four independent sums hide the latency of a multiply-add.
-_TILE = 4 * _LANES
+# Five independent sums hide the latency of a multiply-add, and a row of them still fits the cache.
+_TILE = 5 * _LANES
 
 
 class Runs(NamedTuple):
-    """`size` operators as a `table` of (row, left, length, operator, start in `weights`)."""
+    """`size` operators: a `table` of (row, left, length, lobe), and their `weights` end to end.
+
+    Operator k owns lobes 2k and 2k + 1.
+    """
 
     size: int
     table: IntArray
@@ -52,7 +55,8 @@ def lobe_runs(
     col_variance = along * across / row_variance
     # The second term keeps the precision of a lobe so narrow that no pixel is near its peak.
     cutoff = _CUTOFF + 0.25 / np.minimum(along, across)
-    lobes = np.dstack([centres, row_variance, col_variance, slope, cutoff, scales])
+    decay = np.exp(-1 / col_variance)
+    lobes = np.dstack([centres, row_variance, col_variance, slope, decay, cutoff, scales])
     rows, cols = (
         np.minimum(2 * np.sqrt(2 * cutoff * variance) + 2, length).astype(np.int64)
         for variance, length in zip((row_variance, col_variance), shape, strict=True)
@@ -61,11 +65,13 @@ def lobe_runs(
     step = max(_WEIGHTS_AT_ONCE // int(areas.max(initial=1)), 1)
     for first in range(0, len(lobes), step):
         part = slice(first, first + step)
-        table = np.empty((rows[part].sum(), 5), np.int64)
+        own = lobes[part].reshape(-1, lobes.shape[2])
+        # Left to right, so that neighbouring runs share pixels even where a row outgrows the cache.
+        order = np.argsort(own[:, 1], kind="stable")
+        table = np.empty((rows[part].sum(), 4), np.int32)
         weights = np.empty(areas[part].sum(), np.float32)
-        table = table[: _fill_runs(lobes[part], *shape, unit_sum, table, weights)]
-        order = np.argsort(table[:, 0] * shape[1] + table[:, 1], kind="stable")
-        yield Runs(len(lobes[part]), table[order], weights)
+        n_runs = _fill_runs(own, order[own[order, -1] != 0], *shape, unit_sum, table, weights)
+        yield Runs(len(own) // 2, table[:n_runs], weights)
 
 
 def apply_runs(images: FloatArray, parts: Iterator[Runs]) -> FloatArray:
@@ -85,42 +91,48 @@ def apply_runs(images: FloatArray, parts: Iterator[Runs]) -> FloatArray:
 
 @kernel
 def _fill_runs(
-    lobes: FloatArray, height: int, width: int, unit_sum: bool, table: IntArray, weights: FloatArray
+    lobes: FloatArray,
+    order: IntArray,
+    height: int,
+    width: int,
+    unit_sum: bool,
+    table: IntArray,
+    weights: FloatArray,
 ) -> int:
-    n_runs = n_weights = 0
-    for operator in range(len(lobes)):
-        for lobe in range(2):
-            y, x, row_variance, col_variance, slope, cutoff, scale = lobes[operator, lobe]
-            if scale == 0:
+    n_runs = start = 0
+    totals = np.zeros(len(lobes))
+    for row in range(height):
+        for lobe in order:
+            y, x, row_variance, col_variance, slope, decay, cutoff, scale = lobes[lobe]
+            depth = (row - y) ** 2 / (2 * row_variance)
+            if depth > cutoff:
                 continue
-            first_weight, total = n_weights, 0.0
-            decay = np.exp(-1 / col_variance)
-            reach = np.sqrt(2 * cutoff * row_variance)
-            for row in range(int(np.ceil(max(y - reach, 0))), int(min(y + reach + 1, height))):
-                depth = (row - y) ** 2 / (2 * row_variance)
-                middle = x + slope * (row - y)
-                half = np.sqrt(2 * max(cutoff - depth, 0) * col_variance)
-                left = int(np.ceil(max(middle - half, 0)))
-                length = int(min(middle + half + 1, width)) - left
-                if length <= 0:
-                    continue
-                for column, value in enumerate((row, left, length, operator, n_weights)):
-                    table[n_runs, column] = value
-                # The ratio of neighbouring weights falls geometrically, so a run needs two exps.
-                weight = np.exp(-depth - (left - middle) ** 2 / (2 * col_variance))
-                ratio = np.exp((middle - left - 0.5) / col_variance)
-                run = weights[n_weights : n_weights + length]
-                for i in range(length):
-                    run[i] = weight
-                    total += weight
-                    weight *= ratio
-                    ratio *= decay
-                n_runs += 1
-                n_weights += length
-            factor = scale / total if unit_sum else scale
-            own = weights[first_weight:n_weights]
-            for i in range(len(own)):
-                own[i] *= factor
+            middle, half = x + slope * (row - y), np.sqrt(2 * (cutoff - depth) * col_variance)
+            left = int(np.ceil(max(middle - half, 0)))
+            length = int(min(middle + half + 1, width)) - left
+            if length <= 0:
+                continue
+            for column, value in enumerate((row, left, length, lobe)):
+                table[n_runs, column] = value
+            # The ratio of neighbouring weights falls geometrically, so a run needs only two exps.
+            weight = scale * np.exp(-depth - (left - middle) ** 2 / (2 * col_variance))
+            ratio = np.exp((middle - left - 0.5) / col_variance)
+            run, total = weights[start : start + length], 0.0
+            for i in range(length):
+                run[i] = weight
+                total += weight
+                weight *= ratio
+                ratio *= decay
+            totals[lobe] += total
+            n_runs += 1
+            start += length
+    if unit_sum:
+        start = 0
+        for _, _, length, lobe in table[:n_runs]:
+            run, factor = weights[start : start + length], lobes[lobe, -1] / totals[lobe]
+            for i in range(length):
+                run[i] *= factor
+            start += length
     return n_runs
 
 
@@ -169,24 +181,38 @@ def _add_run(
         sums.store(builder.fadd(sums.load(target, lane), builder.load(slot)), target, lane)
 
 
+@inline
+def _prefetch(builder: Any, images: Memory, start: Any, length: Any) -> None:
+    """Ask for `length` pixels ahead of their use."""
+    with cgutils.for_range_slice(builder, index(0), length, index(_LANES)) as (pixel, _):
+        images.prefetch(start, pixel)
+    images.prefetch(start, length, -1)
+
+
 @kernel
 def _apply(
     images: FloatArray, table: IntArray, weights: FloatArray, line: FloatArray, sums: FloatArray
 ) -> None:
     count, height, width = images.shape
     area = height * width
+    per_run = _TILE * height // max(len(table), 1) + 1
     for tile in range(len(sums)):
-        loaded = -1
+        first, stop = tile * _TILE, min((tile + 1) * _TILE, count)
+        loaded, start, fetched = -1, 0, first
         for run in range(len(table)):
-            row, left, length, operator, start = table[run]
+            row, left, length, lobe = table[run]
             if row != loaded:
-                loaded = row
+                loaded, fetched = row, first
                 for lane in range(0, _TILE, _LANES):
                     for block in range(0, width, _LANES):
                         column = min(block, width - _LANES)
                         pixel = row * width + column
-                        first = (tile * _TILE + lane) * area + pixel
-                        last = (count - 1) * area + pixel
-                        _transpose(images, first, area, last, line, column * _TILE + lane)
-            target = (tile * sums.shape[1] + operator) * _TILE
+                        source, last = (first + lane) * area + pixel, (count - 1) * area + pixel
+                        _transpose(images, source, area, last, line, column * _TILE + lane)
+            # The processor cannot follow this many streams, so ask for the next row bit by bit.
+            for image in range(fetched, min(fetched + per_run, stop)):
+                _prefetch(images, image * area + min(row + 1, height - 1) * width, width)
+            fetched += per_run
+            target = (tile * sums.shape[1] + lobe // 2) * _TILE
             _add_run(sums, target, line, left, weights, start, length)
+            start += length

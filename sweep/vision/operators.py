@@ -93,7 +93,7 @@ def _integral(differences: Differences) -> IntArray:
     cells = np.concatenate([differences.intra, differences.inter], dtype=np.float64)
     # No box sums to more than all the cells of one sign. Floats bound this without wrapping.
     largest_sum = (np.abs(cells).sum(axis=(1, 2)) + np.abs(cells.sum(axis=(1, 2)))).max() / 2
-    largest_key = 4 * largest_sum * cells[0].size * (1 + 1e-9) + 2
+    largest_key = 8 * largest_sum * cells[0].size * (1 + 1e-9) + 4
     if largest_key >= 2**63:
         raise ValueError("differences are too large to compare in 64 bits; use a coarser grid")
     dtype = np.int32 if max(largest_key, differences.comparisons) < 2**31 else np.int64

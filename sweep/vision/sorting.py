@@ -7,7 +7,7 @@ from one fact: sorting the columns and then the rows of a bitonic sequence, laid
 sorts it, and each of those columns and rows is itself bitonic.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,10 +16,11 @@ import numpy as np
 from sweep.vision.arrays import IntArray
 
 Network = tuple[tuple[int, int], ...]
+_Builder = Callable[[range], Network]
+_Pass = tuple[_Builder, IntArray]
 
-# Steps reach past the end of a sequence into rows that hold the largest key. There are several,
-# so that a step seldom waits for the store of the step before it.
-SPARE_ROWS = 16
+# A program leaves its last pass to the caller, who can then use the sorted keys from registers.
+LAST_ROWS = 16
 _STEP_BITS = 5
 
 
@@ -50,58 +51,85 @@ def _sort_bitonic(wires: range) -> Network:
     return (*_sort_bitonic(wires[::2]), *_sort_bitonic(wires[1::2]), *last)
 
 
+def _first_wires(network: Network, wires: int) -> Network:
+    """`network` without the wires that hold padding, reordered to finish low wires early.
+
+    Stores then spread out among the comparisons instead of queueing up after them.
+    """
+    pending = [pair for pair in network if pair[1] < wires]
+    ordered: list[tuple[int, int]] = []
+    for wire in range(wires):
+        needed, now, later = {wire}, [], []
+        for pair in reversed(pending):
+            if needed.isdisjoint(pair):
+                later.append(pair)
+            else:
+                needed.update(pair)
+                now.append(pair)
+        ordered += reversed(now)
+        pending = later[::-1]
+    return tuple(ordered)
+
+
+# (Builder, log2 of its full width, wires kept.)
 _KINDS = [
-    (_sort, _STEP_BITS),
-    *((build, bits) for build in (_merge, _sort_bitonic) for bits in range(3, _STEP_BITS + 1)),
+    *((_sort, _STEP_BITS, wires) for wires in (8, 32)),
+    *((_merge, (wires - 1).bit_length(), wires) for wires in (8, 12, 16, 24, 28, 32)),
+    *((_sort_bitonic, (wires - 1).bit_length(), wires) for wires in (8, 16, 32)),
 ]
-NETWORKS = tuple(build(range(2**bits)) for build, bits in _KINDS)
+NETWORKS = tuple(_first_wires(build(range(2**bits)), wires) for build, bits, wires in _KINDS)
+LAST_NETWORK = _first_wires(_sort_bitonic(range(LAST_ROWS)), LAST_ROWS)
 
 
 @lru_cache(8)
 def sorting_program(length: int) -> Program:
-    """Steps that sort any `length` rows, which `SPARE_ROWS` rows of the largest key follow."""
-    bits = _padded_bits(length)
-    passes = [(_KINDS.index((_sort, _STEP_BITS)), np.arange(2**bits).reshape(-1, 2**_STEP_BITS))]
-    for run_bits in range(_STEP_BITS + 1, bits + 1):
+    """Steps that sort any `length` rows, once `LAST_NETWORK` has run on each `LAST_ROWS` in turn.
+
+    `LAST_ROWS` spare rows of the largest key must follow the sequence.
+    """
+    # From 128 rows up, the last pass of a merge is `LAST_NETWORK`.
+    rows = np.arange(max(2 ** (length - 1).bit_length(), 128))
+    passes: list[_Pass] = [(_sort, rows.reshape(-1, 2**_STEP_BITS))]
+    for bits in range(_STEP_BITS + 1, rows.size.bit_length()):
+        runs = rows.reshape(-1, 2**bits)
         # A last run whose upper half is all padding is sorted already.
-        rows = np.arange(2**bits).reshape(-1, 2**run_bits)
-        passes += _passes(rows[rows[:, 2**run_bits // 2] < length], sorted_halves=True)
-    return _assemble(passes, length)
+        passes += _passes(runs[runs[:, 2**bits // 2] < length])
+    return _assemble(passes[:-1], length)
 
 
-@lru_cache(8)
-def valley_program(length: int) -> Program:
-    """Like `sorting_program`, and far shorter, for rows that first fall and then rise."""
-    rows = np.arange(2 ** _padded_bits(length))[None]
-    return _assemble(list(_passes(rows, sorted_halves=False)), length)
-
-
-def _padded_bits(length: int) -> int:
-    return max((length - 1).bit_length(), _STEP_BITS)
-
-
-def _passes(runs: IntArray, *, sorted_halves: bool) -> Iterator[tuple[int, IntArray]]:
-    """Yield (network, its rows (step, wire)) for each pass that sorts `runs` (run, row)."""
+def _passes(runs: IntArray) -> Iterator[_Pass]:
+    """Yield each pass that merges the sorted halves of `runs` (run, row)."""
+    build: _Builder = _merge
     bits = runs.shape[1].bit_length() - 1
-    for passes_left in range(-(-bits // _STEP_BITS), 0, -1):
-        step_bits = -(-bits // passes_left)
+    last = 4 if bits > 6 else 3
+    early = np.array_split(range(bits - last), -(-(bits - last) // _STEP_BITS))
+    for step_bits in (*map(len, early), last):
         bits -= step_bits
         matrices = runs.reshape(-1, 2**step_bits, 2**bits).copy()
-        if sorted_halves:
+        if build is _merge:
             # Read backwards, the upper half makes the run bitonic. Each column is then two
             # sorted halves, which the cheaper odd-even network can merge.
             upper = matrices[:, 2**step_bits // 2 :]
             upper[:] = upper[..., ::-1]
-        kind = _KINDS.index((_merge if sorted_halves else _sort_bitonic, step_bits))
-        yield kind, matrices.transpose(0, 2, 1).reshape(-1, 2**step_bits)
-        sorted_halves = False
+        yield build, matrices.transpose(0, 2, 1).reshape(-1, 2**step_bits)
+        build = _sort_bitonic
 
 
-def _assemble(passes: list[tuple[int, IntArray]], length: int) -> Program:
-    # Every comparison moves the smaller key to the lower row, so padding never moves.
-    steps = [rows[rows[:, 1] < length].ravel() for _, rows in passes]
-    rows = np.concatenate(steps)
-    padding = rows >= length
-    rows[padding] = length + np.arange(padding.sum()) % SPARE_ROWS
+def _assemble(passes: list[_Pass], length: int) -> Program:
+    kinds, steps = [], []
+    for build, rows in passes:
+        # Every comparison moves the smaller key to the lower row, so padding never moves,
+        # and a step can use the narrowest network that covers its real rows.
+        real, covered = (rows < length).sum(axis=1), 0
+        for kind, (candidate, bits, wires) in enumerate(_KINDS):
+            if candidate is build and 2**bits == rows.shape[1]:
+                if (chosen := rows[(covered < real) & (real <= wires), :wires]).size:
+                    kinds.append(kind)
+                    steps.append(chosen.ravel())
+                covered = wires
+    flat = np.concatenate(steps)
+    padding = flat >= length
+    # Taking turns among the spare rows keeps a step from waiting on the one before it.
+    flat[padding] = length + np.arange(padding.sum()) % LAST_ROWS
     ends = np.cumsum([len(step) for step in steps])
-    return Program(np.column_stack([[kind for kind, _ in passes], ends]), rows.astype(np.uint32))
+    return Program(np.column_stack([kinds, ends]), flat.astype(np.uint32))

@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from sweep.vision.banks import Bank, bank_responses, draw_bank, operator_kernels
+
+
+def draw(shape=(40, 50), seed=0, **changes):
+    parameters = {"size": 6, "separation": 3, "sigma": 2} | changes
+    return draw_bank(np.random.default_rng(seed), shape, **parameters)
+
+
+def noise(*shape):
+    return np.random.default_rng(1).uniform(0, 255, shape).astype(np.float32)
+
+
+def slow_lobes(bank, shape, gain, lobe_norm):
+    """Whole-image lobes (operator, lobe, row, column), in float64."""
+    pixels = np.moveaxis(np.indices(shape), 0, -1)
+    lobes = np.empty((len(bank), 2, *shape))
+    for k, lobe in np.ndindex(len(bank), 2):
+        sine, cosine = np.sin(bank.angles[k]), np.cos(bank.angles[k])
+        turned = (pixels - bank.centres[k, lobe]) @ [[sine, cosine], [cosine, -sine]]
+        weights = np.exp(-((turned / bank.widths[k, lobe]) ** 2).sum(axis=-1) / 2)
+        divisor = np.sqrt(2 * np.pi) * stats.gmean(bank.widths[k, lobe])
+        if gain == "grey":
+            divisor *= np.sqrt(2 * np.pi) * bank.sigmas[k]
+        lobes[k, lobe] = bank.signs[k, lobe] * weights
+        lobes[k, lobe] /= weights.sum() if lobe_norm == "unit" else divisor
+    return lobes
+
+
+@given(
+    shape=st.tuples(st.integers(1, 70), st.integers(12, 70)) | st.just((30, 1)),
+    count=st.sampled_from([1, 17, 83]),
+    family=st.fixed_dictionaries(
+        {
+            "sigma": st.sampled_from([0.4, 2, 3.5]),
+            "separation": st.sampled_from([0, 0.5, 3]),
+            "lobe_ratio": st.sampled_from([1, 0.5]),
+            "elongation": st.sampled_from([1, 0.3, 5]),
+            "single_lobe": st.booleans(),
+        }
+    ),
+    gain=st.sampled_from(["grey", "printed"]),
+    lobe_norm=st.sampled_from(["printed", "unit"]),
+)
+def test_responses_equal_the_untruncated_sum(shape, count, family, gain, lobe_norm):
+    bank, images = draw(shape, **family), noise(count, *shape)
+    lobes = slow_lobes(bank, shape, gain, lobe_norm)
+    found = bank_responses(images, bank, gain=gain, lobe_norm=lobe_norm)
+    error = found - np.einsum("iyx,klyx->ik", images, lobes)
+    assert (abs(error) < 4 * np.finfo(np.float32).eps * 255 * abs(lobes).sum(axis=(1, 2, 3))).all()
+    kernels = operator_kernels(bank, shape, gain=gain, lobe_norm=lobe_norm)
+    np.testing.assert_allclose(kernels, lobes.sum(axis=1), rtol=0, atol=3e-7 * abs(lobes).max())
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, 100 * (1 / 1.6 - 1)),
+        ({"gain": "printed"}, 100 * (1 / 1.6 - 1) * np.sqrt(2 * np.pi) * 2),
+        ({"lobe_norm": "unit"}, 0),
+    ],
+)
+def test_only_the_printed_centre_surround_passes_mean_luminance(options, expected):
+    bank = replace(draw(size=1, separation=0), centres=np.full((1, 2, 2), 20.3))
+    found = bank_responses(np.full((1, 40, 50), 100), bank, **options)
+    assert found.item() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_response_does_not_depend_on_its_company():
+    images, bank = noise(90, 40, 50), draw()
+    crowd = Bank.join([draw(size=700, sigma=9, seed=1), bank, draw(separation=0)])
+    together = bank_responses(images, crowd)[:, 700:706]
+    np.testing.assert_array_equal(bank_responses(images, bank), together)
+    np.testing.assert_array_equal(bank_responses(images[85:], bank[2:3]), together[85:, 2:3])
+
+
+def test_banks_are_prefixes_and_families_are_paired():
+    np.testing.assert_array_equal(draw(size=3).centres, draw(size=9).centres[:3])
+    np.testing.assert_allclose(draw(separation=0).angles, draw(separation=9, sigma=4).angles)
+    np.testing.assert_array_equal(draw().centres, draw(elongation=2, single_lobe=True).centres)
+
+
+@pytest.mark.parametrize("distance", [6, 30, 55, np.hypot(19, 59)])
+def test_lobes_lie_inside_the_image_at_the_asked_distance(distance):
+    centres = draw((20, 60), size=500, separation=distance, sigma=1).centres
+    assert (centres >= 0).all()
+    assert (centres <= (19, 59)).all()
+    np.testing.assert_allclose(np.linalg.norm(np.diff(centres, axis=1), axis=-1), distance)
+
+
+def test_orientation_is_uniform_among_those_that_fit():
+    angles = np.linspace(0, 2 * np.pi, 100_000)
+    fitting = angles[(abs(60 * np.sin(angles)) <= 39) & (abs(60 * np.cos(angles)) <= 49)]
+    assert stats.ks_2samp(draw(size=4000, separation=30).angles, fitting).pvalue > 0.01
+
+
+def test_unequal_and_elongated_lobes_keep_their_mean_width():
+    assert draw(lobe_ratio=2, elongation=4).widths[0].tolist() == [[0.5, 2], [1, 4]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"separation": 32}, "within 62"),
+        ({"separation": -1}, "separation"),
+        ({"sigma": np.nan}, "sigma"),
+        ({"sigma": 0.01}, "wide"),
+        ({"size": 0}, "size"),
+        ({"separation": 0, "surround_ratio": 1}, "cancel"),
+    ],
+)
+def test_impossible_families_are_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
+        draw(**changes)
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "message"),
+    [
+        (noise(40, 50), {}, "stack of images"),
+        (noise(1, 9, 9), {}, "outside"),
+        (noise(1, 40, 50) * np.nan, {}, "NaN"),
+        (noise(1, 40, 50), {"gain": "gray"}, "grey"),
+    ],
+)
+def test_unusable_requests_are_refused(images, options, message):
+    with pytest.raises(ValueError, match=message):
+        bank_responses(images, draw(), **options)
