@@ -1,0 +1,149 @@
+"""How stable and how variable a bank's responses are (Balas & Sinha 2006, section 4)."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from sweep.engine.experiment import Context, Labels, Part, Variable, experiment
+from sweep.engine.stages import Node, stage
+from sweep.errors import SpecError, suggest
+from sweep.experiments.banks import BankParameters, BankRecipe, bank_recipe
+from sweep.experiments.inputs import ImageParameters, Images, load_images
+from sweep.vision import recognition
+from sweep.vision.arrays import FloatArray, IntArray
+
+_ABSENT = -1
+
+
+class Stability(BankParameters, ImageParameters):
+    bank_size: int = Field(50, ge=3, le=100_000)
+    """Operators in a bank; a correlation needs three or more."""
+    reference: str = "neutral"
+    """The condition that the others are compared with."""
+    conditions: tuple[str, ...] | None = Field(None, min_length=1)
+    """The conditions to compare with it; null takes all the others."""
+    crop_px: int | None = Field(256, ge=2)
+    """Keep at most this many central rows and columns of each image; null keeps them all."""
+
+
+VARIABLES = {
+    "condition": Variable("the change from the reference image", ("condition",)),
+    "stability": Variable(
+        "Pearson's r between a person's responses before and after the change, mean over people",
+        ("condition",),
+    ),
+    "floor": Variable("the same r between different people", ("condition",)),
+    "people": Variable("number of people seen in both conditions", ("condition",)),
+    "variance": Variable("variance over people's reference images, mean over operators"),
+    "operator_variance": Variable(
+        "variance over people's reference images", ("operator",), ragged=True
+    ),
+}
+
+
+class _Sitting(NamedTuple):
+    """A stack of images, and the place in it of each (condition, person), the reference first."""
+
+    stack: Node
+    shape: tuple[int, int]
+    places: IntArray
+    conditions: Labels
+
+
+@experiment(Stability, VARIABLES, headline=["stability", "floor", "variance"])
+def stability(p: Stability, context: Context) -> list[Part]:
+    """Correlate a bank's responses across conditions, and measure their variance over people."""
+    images = load_images(p, context)
+    sitting = context.once(_sitting, images, p.reference, p.conditions, p.crop_px)
+    recipe, count = bank_recipe(p, sitting.shape), sitting.places.size
+    memory = count * (4 * sitting.shape[0] * sitting.shape[1] + 40 * p.bank_size)
+    point = bank_stability(sitting.stack, sitting.places, recipe).costing(
+        recipe.seconds(count), disk=300 + 8 * p.bank_size, memory=memory
+    )
+    return [point, sitting.conditions, images.provenance]
+
+
+@stage(version=1, kind="prepared")
+def central_crops(images: Sequence[FloatArray], shape: tuple[int, int]) -> FloatArray:
+    stack = np.empty((len(images), *shape), np.float32)
+    for crop, image in zip(stack, images, strict=True):
+        top, left = np.subtract(image.shape, shape) // 2
+        crop[:] = image[top : top + shape[0], left : left + shape[1]]
+    stack.flags.writeable = False
+    return stack
+
+
+@stage(version=1)
+def bank_stability(stack: FloatArray, places: IntArray, recipe: BankRecipe) -> dict[str, Any]:
+    responses, (reference, *changes) = recipe.responses(stack), places
+    pairs = [
+        (responses[reference[change != _ABSENT]], responses[change[change != _ABSENT]])
+        for change in changes
+    ]
+    variances = recognition.variability(responses[reference])
+    return {
+        "stability": [recognition.stability(*pair).mean() for pair in pairs],
+        "floor": [recognition.stability_floor(*pair) for pair in pairs],
+        "people": [len(before) for before, _ in pairs],
+        "variance": variances.mean(),
+        "operator_variance": variances,
+    }
+
+
+def _sitting(
+    images: Images, reference: str, changes: tuple[str, ...] | None, crop_px: int | None
+) -> _Sitting:
+    by_condition = _first_images(images, reference, changes)
+    people = by_condition[reference]
+    rows: list[int] = []
+    places = np.full((len(by_condition), len(people)), _ABSENT)
+    for own, (condition, row_of) in zip(places, by_condition.items(), strict=True):
+        for column, person in enumerate(people):
+            if person in row_of:
+                own[column] = len(rows)
+                rows.append(row_of[person])
+        if (own != _ABSENT).sum() < 2:
+            seen_in = " and ".join(map(repr, dict.fromkeys([reference, condition])))
+            raise SpecError(
+                f"fewer than two people of {images.source.name} are seen in {seen_in}. "
+                "Add their images, or name other `conditions`."
+            )
+    if crop_px and all(min(images.shapes[row]) >= crop_px for row in rows):
+        shape = crop_px, crop_px
+    else:
+        height, width = images.common_shape(rows)
+        shape = min(height, crop_px or height), min(width, crop_px or width)
+    stack = central_crops(images.pick(rows), shape)
+    stack.costing(0, memory=4 * len(rows) * shape[0] * shape[1])
+    return _Sitting(stack, shape, places, Labels(condition=list(by_condition)[1:]))
+
+
+def _first_images(
+    images: Images, reference: str, changes: tuple[str, ...] | None
+) -> dict[str, dict[str, int]]:
+    """By condition, the reference first: the row of each person's first image in it."""
+    name = images.source.name
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for row, entry in enumerate(images.entries):
+        if entry.condition and entry.label:
+            found[entry.condition].setdefault(entry.label, row)
+    if len(found) < 2:
+        raise SpecError(
+            f"{name} does not show people in two conditions. "
+            "List its images in a table with the columns path, label and condition."
+        )
+    wanted = dict.fromkeys([reference, *(changes or found)])
+    for condition in wanted:
+        if condition not in found:
+            key = "reference" if condition == reference else "conditions"
+            raise SpecError(
+                f"{name} has no condition {condition!r} for `{key}`. {suggest(condition, found)}"
+            )
+    if len(wanted) < 2:
+        raise SpecError(f"`conditions` names only the reference, {reference!r}. Name another.")
+    return {condition: found[condition] for condition in wanted}
