@@ -20,13 +20,11 @@ from sweep.vision.compiled import kernel
 from sweep.vision.gabor import Filters
 from sweep.vision.vectors import (
     LANES,
-    TILE,
     aligned,
     full,
     load,
     magnitude,
     multiply_add,
-    products,
     scratch,
     spread,
     sqrt,
@@ -35,6 +33,7 @@ from sweep.vision.vectors import (
 )
 
 NOISE = 1e-6  # A response below this is what rounding makes of a flat square, and is 0.
+_TILE = 3  # Parts that share a pass over the folds; more would differ too much in size.
 _SIGNS = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 
 
@@ -42,9 +41,10 @@ class Plan(NamedTuple):
     """A bank of filters, as products of parts and folds."""
 
     radii: IntArray  # (scale,)
-    slots: IntArray  # (tap, 4): where each fold is kept, or the spare place 0 if none needs it
-    weights: FloatArray  # (tile, part, fold), flat
-    tiles: IntArray  # (tile, 3): its first slot, its first weight and its least radius
+    n_folds: int  # 3 if no part needs the last fold
+    sources: IntArray  # (tile, tap), flat: where each weight's fold is kept
+    weights: FloatArray  # (tile, tap, part), flat
+    tiles: IntArray  # (tile, 2): its first source, and its least radius
     depths: IntArray  # (tile, radius): the folds that it needs for filters up to that radius
     parts: IntArray  # (scale, orientation, 4): a filter's part for each fold
     mix: FloatArray  # (scale, orientation, 5): their signs, and the weight of the square's sum
@@ -66,14 +66,12 @@ def _plan(filters: Filters) -> Plan:
         split[scale] = _SIGNS @ bank[:, places[0], places[1]] / (4 * repeats)
     split[abs(split) < 1e-13] = 0
 
-    slots, parts = np.zeros((len(i), 4), np.intp), np.zeros(split.shape[:3], np.intp)
-    weights, tiles, depths = [], [], []
+    parts = np.zeros(split.shape[:3], np.intp)
+    sources, weights, tiles, depths = [], [], [], []
     for fold in range(4):
         # With taps in order of the least radius that needs them, each part is a prefix.
         needed = np.where(split[:, :, fold].any(axis=1), radii[:, None], np.inf).min(axis=0)
         taps = np.argsort(needed, kind="stable")[: np.isfinite(needed).sum()]
-        first = slots.max() + 1
-        slots[taps, fold] = first + np.arange(len(taps))
         prefixes = needed[taps].searchsorted(np.arange(radii.max() + 1), "right")
 
         distinct: list[FloatArray] = []
@@ -83,16 +81,26 @@ def _plan(filters: Filters) -> Plan:
             for orientation, part in enumerate(split[scale, :, fold][:, taps]):
                 if part.any():
                     number, mix[scale, orientation, fold] = _find(part, distinct, known)
-                    parts[scale, orientation, fold] = len(tiles) * TILE + number
+                    parts[scale, orientation, fold] = (len(tiles) * _TILE + number) * LANES
             reach += [radii[scale]] * (len(distinct) - known)
-        for start in range(0, len(distinct), TILE):
+        for start in range(0, len(distinct), _TILE):
             depth = prefixes[reach[start]]
-            tile = np.array(distinct[start : start + TILE])[:, :depth]
-            tiles.append((first, sum(map(len, weights)), reach[start : start + TILE][-1]))
-            weights.append(np.pad(tile, [(0, TILE - len(tile)), (0, 0)]).ravel())
+            tile = np.array(distinct[start : start + _TILE])[:, :depth]
+            tiles.append((sum(map(len, sources)), reach[start : start + _TILE][-1]))
+            sources.append(np.pad((fold * len(i) + taps[:depth]) * LANES, (0, depth % 2)))
+            weights.append(np.pad(tile, [(0, _TILE - len(tile)), (0, depth % 2)]).T.ravel())
             depths.append(prefixes.clip(max=depth))
     flat = np.concatenate(weights, dtype=np.float32)
-    return Plan(radii, slots, flat, np.array(tiles), np.array(depths), parts, mix)
+    return Plan(
+        radii,
+        3 + int(split[:, :, 3].any()),
+        np.concatenate(sources),
+        flat,
+        np.array(tiles),
+        np.array(depths),
+        parts,
+        mix,
+    )
 
 
 def _find(part: FloatArray, distinct: list[FloatArray], start: int) -> tuple[int, int]:
@@ -122,12 +130,29 @@ def respond(image: FloatArray, filters: Filters, rows: IntArray) -> FloatArray:
 
     out = np.zeros((rows.max() + 1, plan.mix.shape[1], width + LANES), np.float32)
     spaces = (
-        scratch(plan.slots.max() + 1, LANES),
-        aligned(np.zeros((len(plan.tiles) * TILE, LANES))),
+        aligned(np.zeros((plan.n_folds, (margin + 1) * (margin + 2) // 2 * LANES))),
+        aligned(np.zeros((len(plan.tiles) * _TILE, LANES))),
         scratch(margin + 1, 2, LANES),
     )
-    _correlate(plan, pixels, width, np.arange(LANES, dtype=np.float32), rows, out, *spaces)
+    _correlate(
+        plan,
+        pixels,
+        width,
+        _blocks(width, plan.radii),
+        np.arange(LANES, dtype=np.float32),
+        rows,
+        out,
+        *spaces,
+    )
     return out
+
+
+def _blocks(width: int, radii: IntArray) -> IntArray:
+    """Cover a row with vectors at the least cost: each one's x, and the largest radius it needs."""
+    x = np.arange(-LANES, width, LANES) + np.arange(LANES)[:, None]
+    room = np.minimum(x + LANES - 2, width - 1 - x).clip(0, radii.max())
+    best = (room**2).sum(axis=1).argmin()
+    return np.column_stack([x[best].clip(0), room[best]])[room[best] >= radii.min()]
 
 
 @kernel
@@ -135,12 +160,11 @@ def _fold(
     pixels: FloatArray,
     centre: int,
     reach: int,
-    slots: IntArray,
     folds: FloatArray,
     squares: FloatArray,
 ) -> None:
     """Fold the taps out to `reach`, and sum the pixels of each square and their squares."""
-    stride = pixels.shape[1]
+    stride, spacing = pixels.shape[1], folds.shape[1]
     total = energy = full(0)
     tap = 0
     for i in range(reach + 1):
@@ -157,15 +181,15 @@ def _fold(
             )
             a, c, e, g = a + b, c + d, e + f, g + h
             wide, tall, wide_odd, tall_odd = a + c, e + g, a - c, e - g
-            store(folds, slots[tap, 0] * LANES, wide + tall)
-            store(folds, slots[tap, 1] * LANES, wide - tall)
-            store(folds, slots[tap, 2] * LANES, wide_odd + tall_odd)
-            if slots[tap, 3]:
-                store(folds, slots[tap, 3] * LANES, wide_odd - tall_odd)
+            store(folds, tap, wide + tall)
+            store(folds, tap + spacing, wide - tall)
+            store(folds, tap + 2 * spacing, wide_odd + tall_odd)
+            if len(folds) > 3:
+                store(folds, tap + 3 * spacing, wide_odd - tall_odd)
             share = full(0.5 if j == 0 or j == i else 1.0)
             ring = multiply_add(wide + tall, share, ring)
             ring_energy = multiply_add(power, share, ring_energy)
-            tap += 1
+            tap += LANES
         share = full(1.0 if i else 0.25)
         total, energy = multiply_add(ring, share, total), multiply_add(ring_energy, share, energy)
         store(squares, 2 * i * LANES, total)
@@ -177,6 +201,7 @@ def _correlate(
     plan: Plan,
     pixels: FloatArray,
     width: int,
+    blocks: IntArray,
     lanes: FloatArray,
     rows: IntArray,
     out: FloatArray,
@@ -184,25 +209,36 @@ def _correlate(
     sums: FloatArray,
     squares: FloatArray,
 ) -> None:
-    radii, slots, weights, tiles, depths, parts, mix = plan
+    radii, _, sources, weights, tiles, depths, parts, mix = plan
     height, stride = pixels.shape
     _, orientations, out_stride = out.shape
     margin, least = len(squares) - 1, radii.min()
     zero = full(0)
     for y in range(least + 1, height - least):
-        for x in range(least + 1, width - least, LANES):
-            reach = min(margin, y - 1, height - 1 - y, x + LANES - 2, width - 1 - x)
-            _fold(pixels, y * stride + margin + x, reach, slots, folds, squares)
+        for x, room in blocks:
+            reach = min(room, y - 1, height - 1 - y)
+            _fold(pixels, y * stride + margin + x, reach, folds, squares)
 
             for tile in range(len(tiles)):
-                if tiles[tile, 2] <= reach:
-                    at, n = tiles[tile, 1], depths[tile, margin]
-                    starts = at, at + n, at + 2 * n, at + 3 * n, at + 4 * n, at + 5 * n
-                    found = products(
-                        folds, tiles[tile, 0] * LANES, depths[tile, reach], weights, starts
-                    )
-                    for i in range(TILE):
-                        store(sums, (tile * TILE + i) * LANES, found[i])
+                if tiles[tile, 1] <= reach:
+                    first = tiles[tile, 0]
+                    # Even and odd taps have their own sums, so that none waits for another.
+                    a = b = c = d = e = f = zero
+                    for tap in range(first, first + depths[tile, reach], 2):
+                        even, odd = (
+                            load(folds, sources[np.uintp(tap)]),
+                            load(folds, sources[np.uintp(tap + 1)]),
+                        )
+                        at = tap * _TILE
+                        a = multiply_add(even, spread(weights, at), a)
+                        b = multiply_add(even, spread(weights, at + 1), b)
+                        c = multiply_add(even, spread(weights, at + 2), c)
+                        d = multiply_add(odd, spread(weights, at + 3), d)
+                        e = multiply_add(odd, spread(weights, at + 4), e)
+                        f = multiply_add(odd, spread(weights, at + 5), f)
+                    store(sums, tile * _TILE * LANES, a + d)
+                    store(sums, (tile * _TILE + 1) * LANES, b + e)
+                    store(sums, (tile * _TILE + 2) * LANES, c + f)
 
             for scale in range(len(radii)):
                 radius = radii[scale]
@@ -213,13 +249,14 @@ def _correlate(
                 gain = where_less(zero, energy, full(1) / sqrt(energy), zero)
                 gain = where_less(full(radius - x), load(lanes, 0), gain, zero)
                 gain = where_less(load(lanes, 0), full(width - radius - x), gain, zero)
+                row = rows[scale, y] * orientations
                 for orientation in range(orientations):
                     at = (scale * orientations + orientation) * 5
                     response = total * spread(mix, at + 4)
                     for fold in range(4):
-                        part = load(sums, parts[scale, orientation, fold] * LANES)
+                        part = load(sums, parts[scale, orientation, fold])
                         response = multiply_add(part, spread(mix, at + fold), response)
                     response = magnitude(response) * gain
-                    at = (rows[scale, y] * orientations + orientation) * out_stride + x
+                    at = (row + orientation) * out_stride + x
                     before = load(out, at)
                     store(out, at, where_less(before, response, response, before))
