@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import psutil
 
+from sweep.engine.clusters import profiles
+from sweep.engine.clusters.machine import default_workers as default_workers
+from sweep.engine.clusters.profiles import Capacity as Capacity
 from sweep.engine.job import Ticket
 from sweep.engine.status import Status
 from sweep.errors import ClusterError
@@ -21,19 +24,27 @@ from sweep.errors import ClusterError
 if TYPE_CHECKING:
     from distributed import Client
 
-#: A worker is given at least this much, so a small machine gets fewer workers than cores.
-WORKER_BYTES = 1.5e9
-
 
 class Cluster(Protocol):
     def start_driver(self, ticket: Ticket, status: Status) -> None:
         """Hand the run over. Returns once the driver is running."""
 
 
-def default_workers() -> int:
-    from dask.system import CPU_COUNT
+def capacity(cluster: Client | str | os.PathLike[str] | None, workers: int | None) -> Capacity:
+    """The threads, and the bytes of memory for each worker, that a run would have.
 
-    return max(1, min(int(CPU_COUNT), int(psutil.virtual_memory().total // WORKER_BYTES)))
+    Nothing is started. A scheduler that is already there is asked; while it has no workers, the
+    answer is one thread and no limit (`sys.maxsize`).
+    """
+    if cluster is None:
+        return profiles.Local(workers=workers).capacity()
+    if not isinstance(cluster, str | os.PathLike):
+        return Existing(cluster).capacity()
+    profile = profiles.find(cluster)
+    if not isinstance(profile, profiles.Existing):
+        return profile.capacity()
+    with connect(profile.address) as existing:
+        return existing.capacity()
 
 
 class Existing:
@@ -41,6 +52,12 @@ class Existing:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+
+    def capacity(self) -> Capacity:
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
+        threads = sum(worker["nthreads"] for worker in workers)
+        return Capacity(threads or 1, min(limits, default=sys.maxsize))
 
     def start_driver(self, ticket: Ticket, status: Status) -> None:
         from sweep.engine.driver import hand_over
