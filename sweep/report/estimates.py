@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+
+from sweep.report.slabs import slabs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,26 +40,32 @@ def replicates(values: xr.DataArray | xr.Dataset) -> list[str]:
 def estimate(values: xr.DataArray, dims: str | Iterable[Hashable] | None = None) -> Estimate:
     """Average over `dims`, pooled; by default, over the replicate dimensions."""
     dims = replicates(values) if dims is None else [dims] if isinstance(dims, str) else list(dims)
-    kept = values.isel(dict.fromkeys(dims, 0), drop=True)
-    kept = kept.drop_vars(n for n, c in values.coords.items() if n in kept.coords and _on(c, dims))
-    parts = moments(values.to_numpy(), values.get_axis_num(dims))
+    kept = values.isel(dict.fromkeys(dims, 0)).drop_vars(
+        [name for name, labels in values.coords.items() if set(labels.dims) & set(dims)]
+    )
+    parts = _moments(values.variable, values.get_axis_num(dims))
     return Estimate(*(kept.copy(data=part) for part in parts))
 
 
-def _on(values: xr.DataArray, dims: list[Any]) -> bool:
-    return not set(values.dims).isdisjoint(dims)
-
-
-def moments(values: ArrayLike, axes: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
-    """Mean, standard error and count of the values that are not NaN, along `axes`."""
-    values = np.asarray(values, float)
-    present = ~np.isnan(values)
-    n = present.sum(axes, keepdims=True)
+def _moments(values: xr.Variable, axes: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+    """Mean, standard error and count, merged slab by slab as in Chan, Golub & LeVeque 1983."""
+    shape = [1 if axis in axes else length for axis, length in enumerate(values.shape)]
+    total, squares, n = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = values.sum(axes, where=present, keepdims=True) / n
-        squares = np.square(values - mean).sum(axes, where=present, keepdims=True)
-        se = np.sqrt(squares / (n * (n - 1)))
-    return tuple(np.asarray(part).squeeze(axes) for part in (mean, se, n))
+        for slab in slabs(values.shape):
+            at = (*(slice(None) if axis in axes else part for axis, part in enumerate(slab)), ...)
+            piece = values[slab].to_numpy().astype(float)
+            present = ~np.isnan(piece)
+            count = present.sum(axes, keepdims=True)
+            subtotal = piece.sum(axes, where=present, keepdims=True)
+            mean = subtotal / count
+            between = np.square(mean - total[at] / n[at]) * n[at] * count / (n[at] + count)
+            squares[at] += np.square(piece - mean).sum(axes, where=present, keepdims=True)
+            squares[at] += np.where(n[at] * count > 0, between, 0)
+            total[at] += subtotal
+            n[at] += count
+        parts = total / n, np.where(n > 1, np.sqrt(squares / n / (n - 1)), np.nan), n
+    return (np.asarray(part).squeeze(axes) for part in parts)
 
 
 def plus_minus(mean: float, se: float) -> str:
