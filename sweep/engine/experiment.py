@@ -62,7 +62,7 @@ class Labels:
         self.provenance = dict(provenance or {})
         self.values = {name: np.asarray(value) for name, value in values.items()}
         self.keys = {name: content_key(value) for name, value in self.values.items()}
-        self.key = content_key(self.keys)
+        self.key = content_key(self.keys, self.provenance)
 
 
 #: A `Node` here is a point stage: it returns a dict of the point's variables.

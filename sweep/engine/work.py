@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from sweep.engine.experiment import Mosaic
 from sweep.engine.stages import Cost, Node, Nodes, content_key
@@ -91,10 +92,10 @@ class Inventory:
 def pending(
     sweeps: Iterable[Sweep],
     held: Inventory,
-    apart: Collection[str] = (),
     given_up: Collection[str] = (),
+    lost: Iterable[Node] = (),
 ) -> list[Task]:
-    """The tasks that complete `sweeps`, inputs first. Points in `apart` get a task each."""
+    """The tasks that complete `sweeps`, and bring back `lost` blocks, inputs first."""
     blocks: dict[str, Task] = {}
     points: dict[tuple[str, ...], dict[str, Node]] = defaultdict(dict)
 
@@ -105,12 +106,16 @@ def pending(
                 blocks[node.key] = Task((node,), require(node.inputs), is_pack=False)
         return inputs
 
+    @cache
+    def blocks_read(source: Node | Nodes) -> str:
+        return content_key(sorted(node.key for node in stored_inputs([source])))
+
     for sweep in sweeps:
         for part in sweep.parts():
             if isinstance(part, Mosaic):
                 require([part.tiles])
             elif isinstance(part, Node) and not (part.key in given_up or held.has_point(part)):
-                points[part.stage.name, *(source.key for source in part.inputs)][part.key] = part
+                points[part.stage.name, *map(blocks_read, part.inputs)][part.key] = part
 
     counts: dict[str, int] = defaultdict(int)
     for (name, *_), group in points.items():
@@ -119,9 +124,8 @@ def pending(
     for (name, *_), group in points.items():
         nodes = list(group.values())
         inputs = require(nodes[0].inputs)
-        batches: list[tuple[Node, ...]] = [(node,) for node in nodes if node.key in apart]
-        batches += _batches([node for node in nodes if node.key not in apart], counts[name])
-        packs += [Task(batch, inputs, is_pack=True) for batch in batches]
+        packs += [Task(batch, inputs, is_pack=True) for batch in _batches(nodes, counts[name])]
+    require(lost)
     return [*blocks.values(), *packs]
 
 

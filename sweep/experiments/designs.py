@@ -63,17 +63,30 @@ class Design:
         if label not in self.pools:
             name = self.images.source.name
             raise SpecError(f"{name} has no class {label!r}. {suggest(label, self.pools)}")
-        may_train, may_test = (set(rows) for rows in self.pools[label])
+        return self._draw([self.pools[label]], train, test, label, *stream)
+
+    def draw_others(self, label: str, train: int | None, test: int | None) -> Split:
+        """Likewise, from all other classes together."""
+        pools = [pool for other, pool in self.pools.items() if other != label]
+        return self._draw(pools, train, test, "", label)
+
+    def _draw(self, pools: list[Split], train: int | None, test: int | None, *name: str) -> Split:
+        may_train = {row for pool in pools for row in pool.train}
+        may_test = {row for pool in pools for row in pool.test}
         order = sorted(may_train | may_test)
         if self.split is not None:
-            order = rng(self.seed, "split", label, self.split, *stream).permutation(order).tolist()
+            order = rng(self.seed, "split", self.split, *name).permutation(order).tolist()
         if train is None:
             train = len(order) // 2 if may_train & may_test else len(may_train)
         training = [row for row in order if row in may_train][:train]
         may_test.difference_update(training)
         testing = sorted([row for row in reversed(order) if row in may_test][:test])
+        return Split(training, self.as_tests(testing))
+
+    def as_tests(self, rows: list[int]) -> list[int]:
+        """The rows of these images as they are when tested: perturbed, if the design says so."""
         offset = len(self.images) - len(self.images.source.entries)
-        return Split(training, [row + offset for row in testing])
+        return [row + offset for row in rows]
 
 
 def load_design(p: DesignParameters, context: Context, images: Images, split: int | None) -> Design:

@@ -67,11 +67,7 @@ class Images:
         `blocks` may be those of any stage that gives one value an image, such as C1.
         """
         wanted = np.arange(len(self)) if rows is None else np.fromiter(rows, int)
-        holder = np.searchsorted(self.starts, wanted, side="right") - 1
-        needed, local = np.unique(holder, return_inverse=True)
-        source = self.blocks if blocks is None else blocks
-        offsets = wanted - np.take(self.starts, holder)
-        return picked(Nodes(source[index] for index in needed), local, offsets)
+        return pick(self.blocks if blocks is None else blocks, self.starts, wanted)
 
     def stack(self, rows: Sequence[int] | None = None) -> Node:
         """Some images, or all, as one (image, row, column) array that each worker loads once."""
@@ -121,10 +117,20 @@ class Images:
         )
 
 
-def load_images(p: ImageParameters, context: Context, source: str | None = None) -> Images:
-    """The images that the parameters name, or another set treated in the same way."""
-    found = context.once(list_images, context, source or p.images, p.skip_bad_images)
-    return context.once(_in_blocks, found, p.height_px)
+def pick(blocks: Nodes, starts: Sequence[int], wanted: IntArray) -> Node:
+    """Items by their place in the blocks' concatenation. It depends only on the blocks it reads."""
+    holder = np.searchsorted(starts, wanted, side="right") - 1
+    needed, local = np.unique(holder, return_inverse=True)
+    return picked(Nodes(blocks[index] for index in needed), local, wanted - np.take(starts, holder))
+
+
+def load_images(p: ImageParameters, context: Context) -> Images:
+    """The images that the parameters name."""
+    return images_at(context, p.images, p.height_px, p.skip_bad_images)
+
+
+def images_at(context: Context, source: str, height_px: int | None, skip_bad: bool) -> Images:
+    return context.once(_in_blocks, context.once(list_images, context, source, skip_bad), height_px)
 
 
 def list_images(context: Context, source: str, skip_bad: bool) -> ImageSet:

@@ -75,9 +75,20 @@ def _background() -> list[Listed]:
     return [Listed(f"{region}.pgm", _render(tile, _View())) for region, tile in _tiles("b")]
 
 
+def _scenes() -> list[Listed]:
+    return [
+        Listed(f"{name}_{side}_{row}{column}.pgm", _as_file(tile))
+        for name, photograph in photographs().items()
+        for side in (1, 2, 3)
+        for row, strip in enumerate(np.array_split(photograph, side))
+        for column, tile in enumerate(np.array_split(strip, side, axis=1))
+    ]
+
+
 BUILT_IN: dict[str, Callable[[], list[Listed]]] = {
     "demo": _identities,
     "demo-background": _background,
+    "photographs": _scenes,
 }
 
 
@@ -96,6 +107,10 @@ def _render(tile: GreyImage, view: _View) -> MemoryFile:
     pixels = np.asarray(turned)[top : top + _HEIGHT, left : left + _WIDTH] * light
     rng = np.random.default_rng([int(tile.sum(dtype=float)), int(view.noise)])
     pixels += rng.normal(0, view.noise, pixels.shape)
+    return _as_file(pixels)
+
+
+def _as_file(pixels: GreyImage) -> MemoryFile:
     # PGM is not compressed, so its digest does not depend on the version of zlib.
     content = BytesIO()
     Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(content, "PPM")

@@ -37,6 +37,7 @@ _MEMO = "MIT CBCL; as used by Serre, Wolf & Poggio 2004"
 NAMED_SETS = {
     "demo": NamedSet("24 regions of photographs, each in 10 views", _PHOTOGRAPHS),
     "demo-background": NamedSet("40 unlabelled crops from outside the demo set", _PHOTOGRAPHS),
+    "photographs": NamedSet("42 scenes that the default dictionary is cut from", _PHOTOGRAPHS),
     "orl": NamedSet(
         "400 faces of 40 people",
         "AT&T Laboratories Cambridge; Samaria & Harter 1994",
