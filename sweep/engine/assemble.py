@@ -14,10 +14,11 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from sweep.engine.axes import point_label
 from sweep.engine.evaluate import value_of
 from sweep.engine.experiment import Labels, Mosaic, Part
+from sweep.engine.holdings import holdings
 from sweep.engine.layout import Cells, Group, arrange, describe, fill_value
-from sweep.engine.records import STAGING, Record
+from sweep.engine.records import Record
 from sweep.engine.stages import Node
-from sweep.engine.store import PACKS, Store
+from sweep.engine.store import PACKS, STAGING, Store
 from sweep.engine.sweeps import Sweep
 from sweep.engine.work import Inventory, all_nodes, stored_inputs
 from sweep.engine.zarr_files import for_staging
@@ -59,7 +60,7 @@ def assemble(
         name=sweep.name,
         key=sweep.key,
         points=[key for key, is_done in zip(sweep.point_keys, done, strict=True) if is_done],
-        sources=list(all_nodes([sweep])),
+        sources=list(holdings(store, all_nodes([sweep]))),
         failures=failures,
         files={},
         staged_at=f"{STAGING}/{uuid.uuid4().hex}",

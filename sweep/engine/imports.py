@@ -5,21 +5,28 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dask.system import CPU_COUNT
 
+from sweep.engine import runs
 from sweep.engine.evaluate import compute
 from sweep.engine.status import StageProgress, Status
 from sweep.engine.store import Store
+from sweep.engine.user_code import describe
 from sweep.engine.work import Task
-from sweep.errors import DataError
+from sweep.errors import DataError, RunError, SweepError
 
 
 def run_imports(tasks: Sequence[Task], store: Store, status: Status) -> None:
     """Compute the `imported` stages here. Every bad file is reported, not only the first."""
 
     def bring(task: Task) -> DataError | None:
+        runs.stop_if_cancelled(store, status.run)
         try:
             store.save(task.path, compute(task.nodes[0], store))
         except DataError as error:
             return error
+        except SweepError:
+            raise
+        except Exception as error:
+            raise RunError(f"{task.stage}: {describe(error)}. Mend that and run again.") from error
         return None
 
     for task in tasks:

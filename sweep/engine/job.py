@@ -11,13 +11,12 @@ from importlib.metadata import version
 
 import cloudpickle
 
+from sweep.engine.holdings import JOBS
 from sweep.engine.stages import Node
-from sweep.engine.store import WORK, Store
+from sweep.engine.store import Store
 from sweep.engine.sweeps import Sweep
 from sweep.engine.work import all_nodes
-from sweep.errors import ClusterError, DamageError
-
-JOBS = f"{WORK}/jobs"
+from sweep.errors import ClusterError, DamageError, SpecError
 
 _PACKAGES = "rfsweep", "numpy", "numba", "scipy", "scikit-learn", "zarr", "distributed"
 
@@ -43,7 +42,13 @@ class Ticket:
     @classmethod
     def issue(cls, store: Store, run: str, job: Job) -> Ticket:
         stages = {node.stage for node in all_nodes(job.sweeps).values()}
-        data = cloudpickle.dumps((job.sweeps, [(stage, stage.version) for stage in stages]))
+        try:
+            data = cloudpickle.dumps((job.sweeps, [(stage, stage.version) for stage in stages]))
+        except (TypeError, pickle.PicklingError) as error:
+            raise SpecError(
+                f"the sweep cannot be sent to workers: {error}. Make that object inside the "
+                "stage that uses it, and not at the top of the file."
+            ) from None
         store.write(f"{JOBS}/{run}", data)
         return cls(store, run, hashlib.sha256(data).hexdigest(), tuple(versions().items()))
 

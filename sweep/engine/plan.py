@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from sweep.engine.holdings import lost_blocks
 from sweep.engine.records import RECORDS, WANTED, Record
 from sweep.engine.stages import content_key
 from sweep.engine.store import Store
@@ -75,8 +76,8 @@ class Plan:
         found = (_conflict(self.store, sweep) for sweep in self.outdated)
         return [reason for reason in found if reason]
 
-    def refuse_conflicts(self) -> None:
-        if reasons := self.conflicts():
+    def refuse_conflicts(self, *, overwrite: bool = False) -> None:
+        if (reasons := self.conflicts()) and not overwrite:
             raise StoreError(
                 f"{self.store}: {'; '.join(reasons)}. Add --replace to overwrite, or give "
                 "another sweep name or --store; nothing was changed."
@@ -92,14 +93,18 @@ class Plan:
 def make_plan(store: Store, sweeps: list[Sweep], skipped: dict[str, str]) -> Plan:
     is_created = store.is_created()
     outdated = [sweep for sweep in sweeps if not (is_created and _is_current(store, sweep))]
-    tasks = pending(outdated, Inventory(store if is_created else None))
+    tasks = tasks_for(store, outdated) if is_created else pending(outdated, Inventory(None))
     return Plan(store, sweeps, skipped, outdated, tasks)
+
+
+def tasks_for(store: Store, sweeps: list[Sweep]) -> list[Task]:
+    return pending(sweeps, Inventory(store), lost=lost_blocks(store, sweeps))
 
 
 def _is_current(store: Store, sweep: Sweep) -> bool:
     try:
         record = Record.load(store, sweep.name)
-        if record.key != sweep.key or record.failures:
+        if record.key != sweep.key or record.failures or record.lost_sources(store):
             return False
         record.check(store, sweep.name, contents=record.size <= _READ_IN_FULL_BYTES)
     except DamageError:
@@ -116,6 +121,11 @@ def _conflict(store: Store, sweep: Sweep) -> str:
     except DamageError:
         if not store.exists(sweep.name) or _was_last_asked_for(store, sweep):
             return ""
+        if not any(store.exists(f"{folder}/{sweep.name}") for folder in (RECORDS, WANTED)):
+            raise StoreError(
+                f"{store}/{sweep.name} was not made by rfsweep, and is left alone. Move it, or "
+                "give the sweep another name."
+            ) from None
         return f"{sweep.name} is there, and no record says what it holds"
     if lost := len(stored - set(sweep.point_keys)):
         return (

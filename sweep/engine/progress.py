@@ -10,6 +10,8 @@ from sweep.engine.sweeps import Sweep
 from sweep.engine.tasks import Report
 from sweep.engine.work import Task
 
+_FAILURES_SHOWN = 50
+
 
 class Progress:
     def __init__(self, status: Status, sweeps: Iterable[Sweep]) -> None:
@@ -31,9 +33,9 @@ class Progress:
         for task in tasks:
             counts[task.stage] += len(task.nodes)
             self._estimated_left[task.stage] += task.cost.seconds
-        for name, count in counts.items():
+        for name in dict.fromkeys([*self.status.stages, *counts]):
             stage = self.status.stages.setdefault(name, StageProgress())
-            stage.total = stage.done + stage.failed + count
+            stage.total = stage.done + stage.failed + counts[name]
 
     def finished(self, task: Task, report: Report) -> None:
         stage = self.status.stages[task.stage]
@@ -42,6 +44,8 @@ class Progress:
         self.seconds[task.stage] += report.seconds
         self._estimated_done[task.stage] += task.cost.seconds
         self._estimated_left[task.stage] -= task.cost.seconds
+        for message in report.errors.values():
+            self._show({"sweep": "", "point": "", "stage": task.stage, "error": message})
         for key, numbers in report.numbers.items():
             for sweep in self._owners[key]:
                 for name in sweep.attrs["headline"] or numbers:
@@ -50,9 +54,24 @@ class Progress:
                         total, count = measures.get(name, (0.0, 0))
                         measures[name] = [total + value, count + 1]
 
-    def failed(self, task: Task) -> None:
+    def failed(self, task: Task, stage: str, message: str) -> None:
+        """A task is lost to an error in `stage`: its own, or that of an input."""
+        self._show({"sweep": "", "point": "", "stage": stage, "error": message})
         self.status.stages.setdefault(task.stage, StageProgress()).failed += len(task.nodes)
         self._estimated_left[task.stage] -= task.cost.seconds
+
+    def attribute(self, sweep: str, failures: list[dict[str, str]]) -> None:
+        """Put a sweep's failed points in the place of the bare causes shown so far."""
+        causes = {(failure["stage"], failure["error"]) for failure in failures}
+        self.status.failures = [
+            f for f in self.status.failures if f["sweep"] or (f["stage"], f["error"]) not in causes
+        ]
+        for failure in failures[:_FAILURES_SHOWN]:
+            self._show({"sweep": sweep, **failure})
+
+    def _show(self, failure: dict[str, str]) -> None:
+        if len(self.status.failures) < _FAILURES_SHOWN and failure not in self.status.failures:
+            self.status.failures.append(failure)
 
     def forecast(self, threads: int) -> None:
         """Scale each stage's estimate by how its finished tasks compared with theirs."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.engine.store import WORK, Store
+from sweep.engine.store import METADATA, WORK, Store
 from sweep.errors import DamageError
 
 RECORDS = f"{WORK}/results"
-STAGING = f"{WORK}/staging"
 #: For each sweep, the keys of the blocks and points that its latest run set out to use.
 WANTED = f"{WORK}/wanted"
 
@@ -21,7 +21,7 @@ class Record:
     key: str
     #: Keys of the points that have values.
     points: list[str]
-    #: Keys of the blocks and stored points that the result was made from.
+    #: Paths of the blocks and packs that the result was made from, until `clean` frees them.
     sources: list[str]
     #: For the points that have none: `point`, `stage` and `error`.
     failures: list[dict[str, str]]
@@ -33,9 +33,13 @@ class Record:
     def load(cls, store: Store, name: str) -> Record:
         return cls(**store.load(f"{RECORDS}/{name}"))
 
+    def save(self, store: Store) -> None:
+        store.save(f"{RECORDS}/{self.name}", vars(self), durable=True)
+
     def publish(self, store: Store) -> None:
         """Swap the staged result in. At any moment the record leads to one whole result."""
-        store.save(f"{RECORDS}/{self.name}", vars(self), durable=True)
+        self.check(store, self.staged_at)
+        self.save(store)
         store.move_group(self.staged_at, self.name)
 
     def read(self, store: Store, folder: str, path: str) -> bytes:
@@ -51,19 +55,22 @@ class Record:
             if sizes.get(path) != size:
                 fault = "has the wrong size" if path in sizes else "is absent"
                 raise store.damage(f"{folder}/{path}", fault)
-        for path in self.files if contents else ["zarr.json"]:
+        for path in self.files if contents else [METADATA]:
             self.read(store, folder, path)
 
     def locate(self, store: Store) -> str:
         """The folder in which the result lies whole: the staged one, if a swap was cut short."""
-        try:
-            self.check(store, self.name)
-        except DamageError:
-            if not store.exists(f"{self.staged_at}/zarr.json"):
-                raise
-            self.check(store, self.staged_at)
-            return self.staged_at
+        if store.exists(self.staged_at):
+            with suppress(DamageError):
+                self.check(store, self.staged_at)
+                return self.staged_at
+        self.check(store, self.name)
         return self.name
+
+    def lost_sources(self, store: Store) -> list[str]:
+        folders = {path.rpartition("/")[0] for path in self.sources}
+        held = {f"{folder}/{name}" for folder in folders for name in store.names(folder)}
+        return [path for path in self.sources if path not in held]
 
     @property
     def size(self) -> int:

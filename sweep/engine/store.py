@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import json
+import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,9 +26,16 @@ WORK = "_work"
 BLOCKS = f"{WORK}/blocks"
 PACKS = f"{WORK}/packs"
 PARTIAL = f"{WORK}/partial"
+STAGING = f"{WORK}/staging"
+METADATA = "zarr.json"
 
-_ROOT = "zarr.json"
 _FORMAT_KEY = "rfsweep_format"
+# An empty file, so it is there whole or not at all, even on a full disk, and cannot be damaged.
+_SEAL = "rfsweep-format-"
+
+
+class FullError(StoreError):
+    """The store's disk, or the user's quota, has no room."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +88,7 @@ class Store:
         with self._explained("read"):
             if self._fs.isfile(self.url):
                 raise StoreError(f"{self} is a file. Give a new or empty folder as the store.")
-        with suppress(DamageError, ValueError, KeyError, TypeError):
-            version = json.loads(self.read(_ROOT))["attributes"][_FORMAT_KEY]
+        if version := self._sealed_version() or self._root_version():
             if version > FORMAT_VERSION:
                 raise StoreError(
                     f"{self} has format {version}, and this rfsweep reads up to "
@@ -87,9 +96,8 @@ class Store:
                 )
             return True
         names = set(self.names("")) - {".DS_Store"}
-        if WORK in names and set(self.names(WORK)) & {"partial", "blocks", "packs", "results"}:
-            # Ours, but its root was never written, or is damaged; `create` writes it.
-            return True
+        if WORK in names and not self.names(WORK):
+            names.remove(WORK)  # A run was killed just as it began to make the store.
         if names:
             raise StoreError(
                 f"{self} holds other files, such as {min(names)!r}, and is not an rfsweep store. "
@@ -98,15 +106,37 @@ class Store:
         return False
 
     def create(self) -> None:
+        """Make the store, or mend its root. Either of the two files marks it as ours."""
         self.is_created()
-        root = {"zarr_format": 3, "node_type": "group", "attributes": {_FORMAT_KEY: FORMAT_VERSION}}
-        self.write(_ROOT, json.dumps(root).encode(), durable=True)
+        if not self._sealed_version():
+            with self._explained("write to"):
+                if self.is_local:
+                    Path(self.url, WORK).mkdir(parents=True, exist_ok=True)
+            self.touch(f"{WORK}/{_SEAL}{FORMAT_VERSION}")
+        if not self.has_sound_root():
+            attributes = {_FORMAT_KEY: FORMAT_VERSION}
+            root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+            self.write(METADATA, json.dumps(root).encode(), durable=True)
+
+    def has_sound_root(self) -> bool:
+        return self._root_version() == FORMAT_VERSION
+
+    def _root_version(self) -> int | None:
+        with suppress(DamageError, ValueError, KeyError, TypeError):
+            root = json.loads(self.read(METADATA))
+            if (root["zarr_format"], root["node_type"]) == (3, "group"):
+                return int(root["attributes"][_FORMAT_KEY])
+        return None
+
+    def _sealed_version(self) -> int | None:
+        seals = (name.removeprefix(_SEAL) for name in self.names(WORK) if name.startswith(_SEAL))
+        return max((int(seal) for seal in seals if seal.isdecimal()), default=None)
 
     def read(self, path: str) -> bytes:
         with self._explained("read"):
             try:
                 return bytes(self._fs.cat_file(self._full(path)))
-            except FileNotFoundError:
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 raise self.damage(path, "is absent") from None
 
     def write(self, path: str, data: bytes, *, durable: bool = False) -> None:
@@ -116,7 +146,8 @@ class Store:
                 self._fs.pipe_file(self._full(path), data)
                 return
             target, partial = Path(self._full(path)), Path(self.url, PARTIAL, uuid.uuid4().hex)
-            partial.parent.mkdir(parents=True, exist_ok=True)
+            # Not its parents: a store that was deleted under a run must not grow back in part.
+            partial.parent.mkdir(exist_ok=True)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
@@ -127,6 +158,15 @@ class Store:
                 partial.replace(target)
             finally:
                 partial.unlink(missing_ok=True)
+
+    def touch(self, path: str) -> None:
+        """Write an empty object, which takes no room."""
+        with self._explained("write to"):
+            if self.is_local:
+                Path(self._full(path)).parent.mkdir(exist_ok=True)
+                Path(self._full(path)).write_bytes(b"")
+            else:
+                self._fs.pipe_file(self._full(path), b"")
 
     def load(self, path: str) -> Any:
         return self.decode(path, self.read(path))
@@ -140,6 +180,12 @@ class Store:
     def save(self, path: str, value: Any, *, durable: bool = False) -> None:
         self.write(path, codec.encode(value), durable=durable)
 
+    def is_sound(self, path: str) -> bool:
+        with suppress(DamageError):
+            self.load(path)
+            return True
+        return False
+
     def load_all(self, folder: str) -> Iterator[tuple[str, Any]]:
         """The name and value of each sound object in a folder."""
         for name in self.names(folder):
@@ -152,9 +198,14 @@ class Store:
 
     def names(self, folder: str) -> list[str]:
         """What lies directly in a folder; nothing if it is absent."""
-        with self._explained("read"), suppress(FileNotFoundError):
-            paths = self._fs.ls(self._full(folder), detail=False)
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                names = [path.name for path in Path(self._full(folder)).iterdir()]
+            else:
+                paths = self._fs.ls(self._full(folder), detail=False)
+                names = [path.rstrip("/").rpartition("/")[2] for path in paths]
+            # File browsers and NFS leave hidden files about. Only at the top do they matter.
+            return sorted(name for name in names if not (folder and name.startswith(".")))
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
@@ -162,7 +213,18 @@ class Store:
         prefix = self._full(folder).removeprefix("s3://") + "/"
         with self._explained("read"):
             found = self._fs.find(self._full(folder), detail=True)
-        return {path.removeprefix(prefix): info["size"] for path, info in found.items()}
+        return {
+            path.removeprefix(prefix): info["size"]
+            for path, info in found.items()
+            if path.startswith(prefix)
+        }
+
+    def free_bytes(self) -> float:
+        if not self.is_local:
+            return math.inf
+        path = Path(self.url)
+        with self._explained("read"):
+            return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
     def delete(self, path: str) -> None:
         """Delete an object, if it is there."""
@@ -170,24 +232,30 @@ class Store:
             self._fs.rm_file(self._full(path))
 
     def delete_folder(self, folder: str) -> None:
-        # `rm` would expand a label's brackets, or the user's own path, as a pattern.
+        # fsspec's `rm` would expand a label's brackets, or the user's own path, as a pattern.
         with self._explained("write to"), suppress(FileNotFoundError):
             if self.is_local:
-                self._fs.rm(self._full(folder), recursive=True)
+                shutil.rmtree(self._full(folder))
                 return
-        for path in self.sizes(folder):
-            self.delete(f"{folder}/{path}")
+            # Metadata first: without it, zarr would read the chunks that are gone as empty.
+            for path in sorted(self.sizes(folder), key=lambda path: not path.endswith(METADATA)):
+                self.delete(f"{folder}/{path}")
 
     def move_group(self, source: str, target: str) -> None:
-        """Put a zarr group in another's place, so that no reader finds a mixture of the two."""
-        self.delete(f"{target}/{_ROOT}")
+        """Put a staged zarr group in another's place. No reader finds a mixture of the two."""
+        if self.is_local:
+            old = f"{STAGING}/{uuid.uuid4().hex}"
+            with self._explained("write to"):
+                with suppress(FileNotFoundError):
+                    Path(self._full(target)).rename(self._full(old))
+                Path(self._full(source)).rename(self._full(target))
+            self.delete_folder(old)
+            return
+        self.delete(f"{target}/{METADATA}")
         self.delete_folder(target)
         with self._explained("write to"):
-            if self.is_local:
-                Path(self._full(source)).rename(self._full(target))
-                return
             # S3 cannot rename. An array or group is visible only once its metadata is there.
-            for path in sorted(self.sizes(source), key=lambda p: (p.endswith(_ROOT), -len(p))):
+            for path in sorted(self.sizes(source), key=lambda p: (p.endswith(METADATA), -len(p))):
                 self._fs.cp_file(self._full(f"{source}/{path}"), self._full(f"{target}/{path}"))
         self.delete_folder(source)
 
@@ -206,6 +274,11 @@ class Store:
         except StoreError:
             raise
         except Exception as error:  # botocore's errors are not OSErrors.
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise FullError(
+                    f"cannot write to {self}: the disk is full. Free some space (`sweep clean` "
+                    "may help) and run the same command again; finished work is kept."
+                ) from error
             raise StoreError(
                 f"cannot {verb} {self}: {getattr(error, 'strerror', None) or error}. "
                 "Mend that and run the same command again; finished work is kept."

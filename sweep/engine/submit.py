@@ -1,7 +1,6 @@
 """The submitter's side of a run: claim the store, bring the inputs, hand over, and watch."""
 
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -9,16 +8,20 @@ from dataclasses import replace
 
 from sweep.engine import runs
 from sweep.engine.clusters import Cluster
+from sweep.engine.holdings import tidy
 from sweep.engine.imports import run_imports
-from sweep.engine.job import JOBS, Job, Ticket
-from sweep.engine.plan import Plan, make_plan
-from sweep.engine.records import RECORDS, STAGING, WANTED, Record
-from sweep.engine.status import Status
-from sweep.engine.store import PARTIAL, Store
+from sweep.engine.job import Job, Ticket
+from sweep.engine.plan import Plan, make_plan, tasks_for
+from sweep.engine.records import WANTED
+from sweep.engine.status import State, Status
+from sweep.engine.store import Store
+from sweep.engine.user_code import describe
 from sweep.engine.work import all_nodes
-from sweep.errors import DamageError, RunError, StoreError, SweepError
+from sweep.errors import RunError, StoreError
 
 Listener = Callable[[Status], None]
+
+_NEARLY_FULL_BYTES = 2**20
 
 
 def submit(
@@ -33,9 +36,10 @@ def submit(
 
     If the same sweeps are already running on the store, this follows that run instead.
     """
+    if not plan.outdated and not plan.store.has_sound_root():
+        plan.store.create()
     while plan.outdated:
-        if not overwrite:
-            plan.refuse_conflicts()
+        plan.refuse_conflicts(overwrite=overwrite)
         plan.store.create()
         try:
             return _start(plan, cluster, overwrite, detach, listen)
@@ -44,20 +48,18 @@ def submit(
                 raise
             if detach:
                 return busy.other
-            status = watch(plan.store, listen)
-            if status and status.run == busy.other.run and status.state != "stalled":
+            status = watch(plan.store, listen, busy.other.run)
+            if status and status.state != "stalled":
                 return _checked(status, plan.store)
         plan = make_plan(plan.store, plan.sweeps, plan.skipped)
     return None
 
 
-def watch(store: Store, listen: Listener) -> Status | None:
-    """Follow the run on a store until it is over."""
-    while status := runs.read_status(store):
+def watch(store: Store, listen: Listener, run: str | None = None) -> Status | None:
+    """Follow a run, by default the latest, until it is over."""
+    status = None
+    for status in runs.follow(store, run):
         listen(status)
-        if status.is_over:
-            break
-        time.sleep(0.1 if store.is_local else 1)
     return status
 
 
@@ -71,24 +73,40 @@ def _start(
     store = plan.store
     names = [sweep.name for sweep in plan.outdated]
     status = Status(uuid.uuid4().hex, plan.goal, names, plan.skipped)
-    with ExitStack() as stack:
-        stack.enter_context(runs.claim(store, status))
-        if not overwrite:
-            plan.refuse_conflicts()  # Another run may have published since the plan was made.
+    with ExitStack() as stack, ExitStack() as claim:
+        claim.enter_context(runs.claim(store, status))
+        # Another run may have published since the plan was made.
+        plan.refuse_conflicts(overwrite=overwrite)
         try:
+            tidy(store)
+            runs.record_start(store, status)
             cluster = stack.enter_context(start_cluster())
             with _relaying(status, listen):
-                _tidy(store)
-                run_imports([task for task in plan.tasks if task.is_import], store, status)
-                for sweep in plan.outdated:
-                    wanted = {"key": sweep.key, "sources": list(all_nodes([sweep]))}
-                    store.save(f"{WANTED}/{sweep.name}", wanted)
-                cluster.start_driver(Ticket.issue(store, status.run, Job(plan.outdated)), status)
-            latest = runs.read_status(store) if detach else watch(store, listen)
-        except (KeyboardInterrupt, SweepError) as error:
-            _abandon(store, status, error)
+                cluster.start_driver(_prepare(plan, status), status)
+            # The driver holds the store now, and a marker of ours would hide its death.
+            claim.close()
+            latest = runs.read_status(store, status.run) if detach else None
+            latest = latest or watch(store, listen, status.run) or replace(status, state="stalled")
+        except (KeyboardInterrupt, runs.CancelledError):
+            _abandon(store, status, "cancelled")
             raise
-    return _checked(latest or status, store)
+        except Exception as error:
+            _abandon(store, status, "failed", describe(error))
+            raise
+        if latest.state == "stalled":
+            _abandon(store, latest, "stalled")
+    return _checked(latest, store)
+
+
+def _prepare(plan: Plan, status: Status) -> Ticket:
+    store = plan.store
+    for sweep in plan.outdated:
+        store.save(f"{WANTED}/{sweep.name}", {"key": sweep.key, "nodes": list(all_nodes([sweep]))})
+    # Not the plan's own tasks: it was made before this run held the store.
+    imports = [task for task in tasks_for(store, plan.outdated) if task.is_import]
+    run_imports(imports, store, status)
+    runs.stop_if_cancelled(store, status.run)
+    return Ticket.issue(store, status.run, Job(plan.outdated))
 
 
 @contextmanager
@@ -109,35 +127,22 @@ def _relaying(status: Status, listen: Listener) -> Iterator[None]:
         thread.join()
 
 
-def _tidy(store: Store) -> None:
-    """Finish any swap that a dead run began, and drop what it left half made."""
-    for name in store.names(RECORDS):
-        with suppress(DamageError):
-            record = Record.load(store, name)
-            if store.exists(record.staged_at) and record.locate(store) != name:
-                record.publish(store)
-    for folder in (STAGING, JOBS):
-        store.delete_folder(folder)
-    # This run's own heartbeat writes there too, and survives the loss of one beat.
-    for name in store.names(PARTIAL):
-        store.delete(f"{PARTIAL}/{name}")
-
-
-def _abandon(store: Store, status: Status, error: BaseException) -> None:
+def _abandon(store: Store, status: Status, state: State, error: str = "") -> None:
     with suppress(StoreError):
         runs.request_cancel(store, status.run)
-        latest = runs.read_status(store)
-        status = latest if latest and latest.run == status.run else status
-        state = "failed" if isinstance(error, SweepError) else "cancelled"
-        runs.record_end(store, replace(status, state=state, error=str(error)))  # type: ignore[arg-type]
+        latest = runs.read_status(store, status.run) or status
+        if latest.state in ("starting", "running", "stalled"):
+            runs.record(store, replace(latest, state=state, error=error))
 
 
 def _checked(status: Status, store: Store) -> Status:
-    resume = "Finished blocks are kept; run the same command again to resume."
     if status.state == "failed":
         raise RunError(status.error)
     if status.state == "cancelled":
-        raise RunError(f"the run on {store} was cancelled. {resume}")
+        raise runs.CancelledError(store)
     if status.state == "stalled":
-        raise RunError(f"the run on {store} stopped: its scheduler died or cannot write. {resume}")
+        # A driver with no room to write cannot say so itself.
+        is_full = store.free_bytes() < _NEARLY_FULL_BYTES
+        cause = "the disk is full" if is_full else "its scheduler died, or cannot write there"
+        raise RunError(f"the run on {store} stopped: {cause}. {runs.RESUME}")
     return status

@@ -3,7 +3,7 @@
 import importlib
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,13 +13,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sweep.engine import codec
+from sweep.engine.attempts import Guard, attempt
 from sweep.engine.evaluate import compute
 from sweep.engine.job import Job, Ticket
 from sweep.engine.records import Record
-from sweep.engine.stages import Node
+from sweep.engine.stages import Node, Nodes, content_key
 from sweep.engine.store import Store
 from sweep.engine.user_code import describe
-from sweep.engine.work import Task
+from sweep.engine.work import Task, block_path, stored_inputs
 from sweep.errors import DamageError, StoreError, SweepError
 
 _joining = threading.Lock()
@@ -46,8 +47,10 @@ def run_task(ticket: Ticket, keys: str, is_pack: bool, *_inputs: object) -> Repo
     """Write one block or pack. `_inputs` are there only so that Dask waits for them."""
     job = _join(ticket)
     task = Task(tuple(job.nodes[key] for key in keys.split()), (), is_pack)
-    start = time.perf_counter()
-    report = _write_pack(task, ticket.store) if is_pack else _write_block(task, ticket.store)
+    sources = (source for node in task.nodes for source in node.inputs)
+    with attempt(ticket.store, ticket.run, content_key(keys)) as guard, _mending(ticket, sources):
+        start = time.perf_counter()
+        report = (_write_pack if is_pack else _write_block)(task, ticket.store, guard)
     report.seconds = time.perf_counter() - start
     return report
 
@@ -59,7 +62,13 @@ def stage_result(
 
     sweep = next(sweep for sweep in _join(ticket).sweeps if sweep.name == name)
     provenance = {"versions": dict(ticket.versions), "stage_seconds": dict(seconds)}
-    with _blamed_on("assemble"):
+    tiles = (root for root in sweep.roots() if isinstance(root, Nodes))
+    with (
+        attempt(ticket.store, ticket.run, content_key(name)) as guard,
+        _mending(ticket, tiles),
+        _blamed_on("assemble"),
+        guard(content_key(name)),
+    ):
         return assemble(sweep, ticket.store, provenance, errors)
 
 
@@ -95,6 +104,18 @@ def _name() -> str:
 
 
 @contextmanager
+def _mending(ticket: Ticket, sources: Iterable[Node | Nodes]) -> Iterator[None]:
+    """On meeting one damaged input, remove all that are, so that one more round mends them."""
+    try:
+        yield
+    except DamageError:
+        for node in stored_inputs(dict.fromkeys(sources)):
+            if not ticket.store.is_sound(block_path(node)):
+                ticket.store.delete(block_path(node))
+        raise
+
+
+@contextmanager
 def _blamed_on(stage: str) -> Iterator[None]:
     try:
         yield
@@ -104,21 +125,21 @@ def _blamed_on(stage: str) -> Iterator[None]:
         raise StageError(describe(error), stage) from error
 
 
-def _write_block(task: Task, store: Store) -> Report:
+def _write_block(task: Task, store: Store, guard: Guard) -> Report:
     if not store.exists(task.path):
-        with _blamed_on(task.stage):
+        with _blamed_on(task.stage), guard(task.nodes[0].key):
             data = codec.encode(compute(task.nodes[0], store))
         store.write(task.path, data)
     return Report()
 
 
-def _write_pack(task: Task, store: Store) -> Report:
+def _write_pack(task: Task, store: Store, guard: Guard) -> Report:
     report, pack = Report(), {}
     with suppress(DamageError):
         pack = store.load(task.path)
     for node in task.nodes:
         try:
-            with _blamed_on(task.stage):
+            with _blamed_on(task.stage), guard(node.key):
                 cells = pack[node.key] if node.key in pack else _cells(node, store)
         except StageError as error:
             report.errors[node.key] = error.message

@@ -8,6 +8,7 @@ from zarr.storage import MemoryStore
 
 from sweep.engine.records import Record, checksum
 from sweep.engine.store import Store
+from sweep.errors import DamageError
 
 
 class _Files(MutableMapping[str, Buffer]):
@@ -17,7 +18,13 @@ class _Files(MutableMapping[str, Buffer]):
     def __getitem__(self, path: str) -> Buffer:
         if path not in self:
             raise KeyError(path)
-        data = self._record.read(self._store, self._folder, path)
+        try:
+            data = self._record.read(self._store, self._folder, path)
+        except DamageError:
+            if self._folder == self._record.name:
+                raise
+            # It was opened in the middle of a swap, which has since ended.
+            data = self._record.read(self._store, self._record.name, path)
         return default_buffer_prototype().buffer.from_bytes(data)
 
     def __setitem__(self, path: str, value: Buffer) -> None:
