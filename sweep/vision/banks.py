@@ -81,7 +81,7 @@ def draw_bank(
         0 and at any other.
     elongation : a lobe's width across the operator's axis over its width along it. Their
         geometric mean stays as it was.
-    single_lobe : leave out the negative lobe, as a control.
+    single_lobe : a control with only the positive lobe, of width `sigma`.
     """
     positive = {
         "size": size,
@@ -96,7 +96,7 @@ def draw_bank(
             raise ValueError(f"{name} must be positive, not {value}")
     if not separation >= 0:
         raise ValueError(f"separation must be 0 or more, not {separation}")
-    ratio = lobe_ratio if separation else surround_ratio
+    ratio = 1 if single_lobe else lobe_ratio if separation else surround_ratio
     if not separation and ratio == 1 and not single_lobe:
         raise ValueError("equal lobes at separation 0 cancel; use a surround_ratio other than 1")
 

@@ -21,6 +21,7 @@ from sweep.vision.boxes import (
     operator_pairs,
 )
 from sweep.vision.ranking import response_leads, span_leads
+from sweep.vision.sorting import LAST_ROWS
 
 _RESPONSES_AT_ONCE = 2**17
 
@@ -96,6 +97,8 @@ def _integral(differences: Differences) -> IntArray:
     largest_key = 8 * largest_sum * cells[0].size * (1 + 1e-9) + 4
     if largest_key >= 2**63:
         raise ValueError("differences are too large to compare in 64 bits; use a coarser grid")
-    dtype = np.int32 if max(largest_key, differences.comparisons) < 2**31 else np.int64
+    # Leads are added up in the keys' type, and take in a block of padding on the way.
+    largest_lead = len(differences.intra) * (len(differences.inter) + LAST_ROWS)
+    dtype = np.int32 if max(largest_key, largest_lead) < 2**31 else np.int64
     exact = np.concatenate([differences.intra, differences.inter], dtype=np.int64, casting="unsafe")
     return integral_images(exact).astype(dtype)

@@ -7,7 +7,7 @@ from one fact: sorting the columns and then the rows of a bitonic sequence, laid
 sorts it, and each of those columns and rows is itself bitonic.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Program(NamedTuple):
     rows: IntArray
 
 
-def _merge(wires: range) -> Network:
+def _merge(wires: Sequence[int]) -> Network:
     """Odd-even merge of two sorted halves."""
     if len(wires) == 2:
         return ((wires[0], wires[1]),)
@@ -49,6 +49,13 @@ def _sort_bitonic(wires: range) -> Network:
         return ()
     last = zip(wires[::2], wires[1::2], strict=True)
     return (*_sort_bitonic(wires[::2]), *_sort_bitonic(wires[1::2]), *last)
+
+
+def _pairs_then_merge(wires: range) -> Network:
+    """The last stage of one merge, and two mirrored columns of the next, to save a pass."""
+    low, high = wires[: len(wires) // 2], wires[len(wires) // 2 :]
+    pairs = zip(wires[::2], wires[1::2], strict=True)
+    return (*pairs, *_merge([*low[::2], *high[1::2]]), *_merge([*low[1::2], *high[::2]]))
 
 
 def _first_wires(network: Network, wires: int) -> Network:
@@ -72,8 +79,9 @@ def _first_wires(network: Network, wires: int) -> Network:
 
 
 # (Builder, log2 of its full width, wires kept.)
-_KINDS = [
+_KINDS: list[tuple[_Builder, int, int]] = [
     *((_sort, _STEP_BITS, wires) for wires in (8, 32)),
+    (_pairs_then_merge, 4, 16),
     *((_merge, (wires - 1).bit_length(), wires) for wires in (8, 12, 16, 24, 28, 32)),
     *((_sort_bitonic, (wires - 1).bit_length(), wires) for wires in (8, 16, 32)),
 ]
@@ -87,32 +95,41 @@ def sorting_program(length: int) -> Program:
 
     `LAST_ROWS` spare rows of the largest key must follow the sequence.
     """
-    # From 128 rows up, the last pass of a merge is `LAST_NETWORK`.
     rows = np.arange(max(2 ** (length - 1).bit_length(), 128))
-    passes: list[_Pass] = [(_sort, rows.reshape(-1, 2**_STEP_BITS))]
-    for bits in range(_STEP_BITS + 1, rows.size.bit_length()):
+    # These passes leave sorted runs of 128.
+    passes: list[_Pass] = [
+        (_sort, rows.reshape(-1, 32)),
+        (_merge, _columns(rows.reshape(-1, 32, 2), mirror=True)),
+        (_pairs_then_merge, _columns(rows.reshape(-1, 8, 8, 2), mirror=True)),
+        (_sort_bitonic, rows.reshape(-1, LAST_ROWS)),
+    ]
+    for bits in range(8, rows.size.bit_length()):
         runs = rows.reshape(-1, 2**bits)
         # A last run whose upper half is all padding is sorted already.
-        passes += _passes(runs[runs[:, 2**bits // 2] < length])
+        passes += _merging_passes(runs[runs[:, 2**bits // 2] < length])
     return _assemble(passes[:-1], length)
 
 
-def _passes(runs: IntArray) -> Iterator[_Pass]:
+def _merging_passes(runs: IntArray) -> Iterator[_Pass]:
     """Yield each pass that merges the sorted halves of `runs` (run, row)."""
-    build: _Builder = _merge
-    bits = runs.shape[1].bit_length() - 1
-    last = 4 if bits > 6 else 3
-    early = np.array_split(range(bits - last), -(-(bits - last) // _STEP_BITS))
-    for step_bits in (*map(len, early), last):
-        bits -= step_bits
-        matrices = runs.reshape(-1, 2**step_bits, 2**bits).copy()
-        if build is _merge:
-            # Read backwards, the upper half makes the run bitonic. Each column is then two
-            # sorted halves, which the cheaper odd-even network can merge.
-            upper = matrices[:, 2**step_bits // 2 :]
-            upper[:] = upper[..., ::-1]
-        yield build, matrices.transpose(0, 2, 1).reshape(-1, 2**step_bits)
-        build = _sort_bitonic
+    width = runs.shape[1]
+    stages = range((width // LAST_ROWS).bit_length() - 1)
+    for number, own in enumerate(np.array_split(stages, -(-len(stages) // _STEP_BITS))):
+        width >>= len(own)
+        columns = _columns(runs.reshape(-1, 2 ** len(own), width), mirror=number == 0)
+        yield (_merge if number == 0 else _sort_bitonic), columns
+    yield _sort_bitonic, runs.reshape(-1, LAST_ROWS)
+
+
+def _columns(matrices: IntArray, *, mirror: bool) -> IntArray:
+    """One step for each column of `matrices` (matrix, row, column, ...).
+
+    Two sorted halves are bitonic once the upper is read backwards. With `mirror` the columns are
+    those of that sequence. Each is again two sorted halves, for the cheaper odd-even merge.
+    """
+    lower, upper = np.split(matrices, 2, axis=1)
+    joined = np.hstack([lower, upper[:, :, ::-1] if mirror else upper])
+    return joined.swapaxes(1, 2).reshape(-1, matrices[0, :, 0].size)
 
 
 def _assemble(passes: list[_Pass], length: int) -> Program:

@@ -105,6 +105,11 @@ def test_unequal_and_elongated_lobes_keep_their_mean_width():
     assert draw(lobe_ratio=2, elongation=4).widths[0].tolist() == [[0.5, 2], [1, 4]]
 
 
+def test_a_single_lobe_is_a_local_mean():
+    bank = replace(draw(size=1, separation=0, single_lobe=True), centres=np.full((1, 2, 2), 20.3))
+    assert bank_responses(np.full((1, 40, 50), 100), bank).item() == pytest.approx(100)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -72,7 +72,7 @@ def test_every_length_sorts():
         assert box_counts(found).tolist() == slow_counts(found), length
 
 
-@pytest.mark.parametrize(("n_intra", "n_inter"), [(1, 20_000), (47_000, 46_000)])
+@pytest.mark.parametrize(("n_intra", "n_inter"), [(1, 20_000), (46_340, 46_341), (47_000, 46_000)])
 def test_tens_of_thousands_of_differences(n_intra, n_inter):
     found = random_differences(n_intra, n_inter, (1, 2), 50)
     found.inter[:, 0, 0] += 1000
