@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 #: Axes whose values are repeats of one measurement. Error bars are over these.
-REPLICATES = ("bank", "split", "seed", "draw", "shuffle", "ordering")
+REPLICATES = ("bank", "split", "seed", "draw", "shuffle", "ordering", "subset", "dictionary_draw")
 
 
 class Estimate(NamedTuple):
