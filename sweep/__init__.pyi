@@ -4,6 +4,9 @@ from . import vision as vision
 from .api import open as open
 from .api import plan as plan
 from .api import run as run
+from .engine.clean import clean as clean
+from .engine.control import cancel as cancel
+from .engine.control import status as status
 from .engine.experiment import Context as Context
 from .engine.experiment import Labels as Labels
 from .engine.experiment import Parameters as Parameters
@@ -13,6 +16,7 @@ from .engine.results import Results as Results
 from .engine.stages import Nodes as Nodes
 from .engine.stages import stage as stage
 from .engine.streams import rng as rng
+from .engine.verify import verify as verify
 from .errors import SweepError as SweepError
 from .experiments.inputs import ImageParameters as ImageParameters
 from .experiments.inputs import load_images as load_images

@@ -12,6 +12,7 @@ from sweep import bundled
 from sweep.engine import clusters
 from sweep.engine.documents import read_yaml
 from sweep.engine.experiment import Context
+from sweep.engine.forecast import refuse_oversize
 from sweep.engine.plan import Plan, make_plan
 from sweep.engine.results import Results
 from sweep.engine.spec import read_pipeline
@@ -109,6 +110,9 @@ def run(
         raise SpecError(f"workers: {workers} is too few. Give 1 or more.")
     if not isinstance(pipeline, Plan):
         pipeline = plan(pipeline, store, only=only, overrides=overrides, data=data)
+
+    if pipeline.outdated:
+        refuse_oversize(pipeline, clusters.capacity(client or cluster, workers).memory)
 
     def start() -> AbstractContextManager[clusters.Cluster]:
         if client is not None:

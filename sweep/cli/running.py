@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import sweep
-from sweep.errors import RunError, SpecError
+from sweep.errors import SpecError
 
 if TYPE_CHECKING:
     from sweep.engine.plan import Plan
@@ -43,12 +43,18 @@ def plan(workers: int | None, cluster: str | None, **options: Any) -> None:
 
     PIPELINE is a YAML file or a bundled name.
     """
-    from sweep.engine.clusters import default_workers
+    from dask.system import CPU_COUNT
+
+    from sweep.engine.clusters import capacity
+    from sweep.engine.forecast import refuse_oversize
     from sweep.report.plans import describe_plan
     from sweep.report.text import console
 
-    for part in describe_plan(_make_plan(**options), workers or default_workers()):
+    made = _make_plan(**options)
+    threads, memory = capacity(cluster, workers)
+    for part in describe_plan(made, threads if cluster else min(threads, CPU_COUNT), memory):
         console().print(part)
+    refuse_oversize(made, memory)
 
 
 @click.command()
@@ -85,27 +91,35 @@ def run(
 @click.option("--watch", is_flag=True, help="Follow the run until it is over.")
 def status(store: str, watch: bool) -> None:
     """Say how the latest run on a store stands. Exits non-zero if it did not finish."""
-    from sweep.engine import runs, submit
-    from sweep.report.live import progress_table, showing_progress
-    from sweep.report.text import console, table
+    from sweep.engine import submit
+    from sweep.report.live import showing_progress
+    from sweep.report.standing import describe_standing
+    from sweep.report.text import console
 
-    results, out = sweep.open(store), console()
+    results = sweep.open(store)
     if watch:
         with showing_progress() as listen:
-            submit.watch(results.store, listen)
-    latest = runs.read_status(results.store)
-    out.print(f"Run: {latest.state if latest else 'none on record'}")
-    if latest and not watch:
-        out.print(progress_table(latest))
-    failures = {name: results.record(name).failures for name in results}
-    rows = [(name, "incomplete" if failed else "complete") for name, failed in failures.items()]
-    rows += [(name, "unfinished") for name in results.unfinished]
-    out.print(table(["sweep", "result"], rows, left=2))
-    if latest and latest.failures:
-        columns = ["sweep", "point", "stage", "error"]
-        out.print(table(columns, ([f[c] for c in columns] for f in latest.failures), left=4))
-    if latest and latest.is_over and latest.state != "done":
-        raise RunError(latest.error or f"the run is {latest.state}. Run it again to resume.")
+            latest = submit.watch(results.store, listen)
+    else:
+        latest = sweep.status(store)
+    for part in describe_standing(results, latest, progress=not watch):
+        console().print(part)
+    if latest:
+        submit.raise_unless_well(latest, results.store)
+
+
+@click.command()
+@click.argument("store")
+def cancel(store: str) -> None:
+    """Stop the run on a store. Finished blocks are kept, and running again resumes."""
+    if (latest := sweep.cancel(store)) is None:
+        click.echo("Nothing is running.")
+    elif latest.state == "cancelled":
+        click.echo("Cancelled. Finished blocks are kept; run the same command again to resume.")
+    elif latest.is_over:
+        click.echo(f"The run ended first: {latest.state}.")
+    else:
+        click.echo("The run has not answered yet. It will stop as soon as it sees the request.")
 
 
 def _make_plan(

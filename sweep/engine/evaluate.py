@@ -11,12 +11,12 @@ from sweep.engine.store import Store
 from sweep.engine.work import block_path
 from sweep.errors import DamageError
 
-_CACHED_BYTES = 192 * 2**20
-_PREPARED_BYTES = 384 * 2**20
+CACHED_BYTES = 192 * 2**20
+PREPARED_BYTES = 384 * 2**20
 
 # Keys name content, so an entry is right for any store and any run.
-_blocks: LRU[str, tuple[Any, int]] = LRU(_CACHED_BYTES, {}, weight=lambda _, entry: entry[1])
-_prepared: LRU[str, tuple[Any, float]] = LRU(_PREPARED_BYTES, {}, weight=lambda _, entry: entry[1])
+_blocks: LRU[str, tuple[Any, int]] = LRU(CACHED_BYTES, {}, weight=lambda _, entry: entry[1])
+_prepared: LRU[str, tuple[Any, float]] = LRU(PREPARED_BYTES, {}, weight=lambda _, entry: entry[1])
 _preparing = threading.RLock()
 
 
@@ -42,7 +42,7 @@ def value_of(source: Any, store: Store) -> Any:
     with _preparing:
         if source.key not in _prepared:
             size = source.cost.memory if source.cost else 0
-            weight = min(max(size, _PREPARED_BYTES / 8), _PREPARED_BYTES)
+            weight = min(max(size, PREPARED_BYTES / 8), PREPARED_BYTES)
             _prepared[source.key] = compute(source, store), weight
         return _prepared[source.key][0]
 

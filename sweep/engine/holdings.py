@@ -1,5 +1,6 @@
 """Which of a store's blocks and packs a sweep rests on, and what else a run leaves there."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -14,6 +15,21 @@ JOBS = f"{WORK}/jobs"
 ATTEMPTS = f"{WORK}/attempts"
 #: Folders whose contents are of use only to the run that wrote them.
 SCRATCH = STAGING, JOBS, ATTEMPTS, PARTIAL
+
+
+def intermediates(store: Store) -> dict[str, int]:
+    """The size of every block and pack, by path."""
+    return {
+        f"{folder}/{path}": size
+        for folder in (BLOCKS, PACKS)
+        for path, size in store.sizes(folder).items()
+        if re.fullmatch(r"[^/]+/[0-9a-f]{32}", path)
+    }
+
+
+def stage_of(path: str) -> str:
+    """The stage that wrote a block or pack; nothing for any other object."""
+    return path.split("/")[-2] if path.startswith((BLOCKS, PACKS)) else ""
 
 
 def holdings(store: Store, nodes: Mapping[str, Node]) -> Iterator[str]:

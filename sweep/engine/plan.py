@@ -7,7 +7,7 @@ from functools import cached_property
 from sweep.engine.holdings import lost_blocks
 from sweep.engine.records import RECORDS, WANTED, Record
 from sweep.engine.stages import content_key
-from sweep.engine.store import Store
+from sweep.engine.store import METADATA, Store
 from sweep.engine.sweeps import Sweep
 from sweep.engine.work import Inventory, Task, all_nodes, pending
 from sweep.errors import DamageError, StoreError
@@ -27,6 +27,8 @@ class StageLoad:
     seconds: float
     disk: float
     memory: float
+    #: False if some of what is pending has no estimate, and so counts as nothing above.
+    is_estimated: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,15 +60,17 @@ class Plan:
         loads = []
         for name, total in totals.items():
             tasks = [task for task in self.tasks if task.stage == name]
-            costs = [task.cost for task in tasks]
+            nodes = [node for task in tasks for node in task.nodes]
+            costs = [node.cost for node in nodes if node.cost]
             load = StageLoad(
                 name,
                 total,
-                pending=sum(len(task.nodes) for task in tasks),
+                pending=len(nodes),
                 tasks=len(tasks),
                 seconds=sum(cost.seconds for cost in costs),
                 disk=sum(cost.disk for cost in costs),
                 memory=max((cost.memory for cost in costs), default=0),
+                is_estimated=len(costs) == len(nodes),
             )
             loads.append(load)
         return loads
@@ -121,7 +125,8 @@ def _conflict(store: Store, sweep: Sweep) -> str:
     except DamageError:
         if not store.exists(sweep.name) or _was_last_asked_for(store, sweep):
             return ""
-        if not any(store.exists(f"{folder}/{sweep.name}") for folder in (RECORDS, WANTED)):
+        signs = f"{RECORDS}/{sweep.name}", f"{WANTED}/{sweep.name}", f"{sweep.name}/{METADATA}"
+        if not any(map(store.exists, signs)):
             raise StoreError(
                 f"{store}/{sweep.name} was not made by rfsweep, and is left alone. Move it, or "
                 "give the sweep another name."

@@ -70,6 +70,17 @@ class Results(Mapping[str, Any]):
         """Sweeps that have been started and have no result yet."""
         return sorted(set(self.store.names(WANTED)) - set(self))
 
+    @property
+    def outstanding(self) -> list[str]:
+        """Sweeps that have no result, an incomplete one, or one from before their latest run."""
+        records = map(self.record, self)
+        return self.unfinished + [r.name for r in records if r.failures or self.is_superseded(r)]
+
+    def is_superseded(self, record: Record) -> bool:
+        """Whether a run has since set out to make another result of this name."""
+        wanted = f"{WANTED}/{record.name}"
+        return self.store.exists(wanted) and self.store.load(wanted)["key"] != record.key
+
     def __contains__(self, name: object) -> bool:
         return name in self.store.names(RECORDS)
 

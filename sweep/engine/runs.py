@@ -12,8 +12,9 @@ import random
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -102,6 +103,11 @@ def claim(store: Store, status: Status, role: Role = "submitter") -> Iterator[No
                 yield
                 return
         time.sleep(random.uniform(0, 0.5))
+
+
+def upkeep(store: Store) -> AbstractContextManager[None]:
+    """Hold the store for something other than a run."""
+    return claim(store, Status(uuid.uuid4().hex, goal="", sweeps=[]), "upkeep")
 
 
 def refuse_if_busy(store: Store) -> list[str]:

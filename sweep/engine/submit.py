@@ -50,7 +50,8 @@ def submit(
                 return busy.other
             status = watch(plan.store, listen, busy.other.run)
             if status and status.state != "stalled":
-                return _checked(status, plan.store)
+                raise_unless_well(status, plan.store)
+                return status
         plan = make_plan(plan.store, plan.sweeps, plan.skipped)
     return None
 
@@ -95,7 +96,8 @@ def _start(
             raise
         if latest.state == "stalled":
             _abandon(store, latest, "stalled")
-    return _checked(latest, store)
+    raise_unless_well(latest, store)
+    return latest
 
 
 def _prepare(plan: Plan, status: Status) -> Ticket:
@@ -135,7 +137,8 @@ def _abandon(store: Store, status: Status, state: State, error: str = "") -> Non
             runs.record(store, replace(latest, state=state, error=error))
 
 
-def _checked(status: Status, store: Store) -> Status:
+def raise_unless_well(status: Status, store: Store) -> None:
+    """Raise `RunError` for a run that is over and did not give all of its results."""
     if status.state == "failed":
         raise RunError(status.error)
     if status.state == "cancelled":
@@ -145,4 +148,3 @@ def _checked(status: Status, store: Store) -> Status:
         is_full = store.free_bytes() < _NEARLY_FULL_BYTES
         cause = "the disk is full" if is_full else "its scheduler died, or cannot write there"
         raise RunError(f"the run on {store} stopped: {cause}. {runs.RESUME}")
-    return status

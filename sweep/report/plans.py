@@ -1,13 +1,17 @@
 """A plan as text."""
 
+import math
+import sys
+
 from rich.console import RenderableType
 from rich.filesize import decimal
 
+from sweep.engine import forecast
 from sweep.engine.plan import Plan
 from sweep.report.text import duration, table
 
 
-def describe_plan(plan: Plan, workers: int) -> list[RenderableType]:
+def describe_plan(plan: Plan, threads: int, worker_bytes: int) -> list[RenderableType]:
     outdated = {sweep.name for sweep in plan.outdated}
     sweeps = [
         (
@@ -26,18 +30,35 @@ def describe_plan(plan: Plan, workers: int) -> list[RenderableType]:
             f"{stage.total - stage.pending:,}",
             f"{stage.pending:,}",
             f"{stage.tasks:,}",
-            duration(stage.seconds),
-            decimal(int(stage.disk)),
+            duration(stage.seconds * forecast.slowness()) if stage.is_estimated else "?",
+            decimal(int(stage.disk)) if stage.is_estimated else "?",
         )
         for stage in plan.stages
     ]
-    seconds = sum(stage.seconds for stage in plan.stages) / workers
     return [
         table(["sweep", "experiment", "axes", "result", "points"], sweeps, left=4),
         "",
         table(["stage", "needed", "stored", "to do", "tasks", "core time", "disk"], stages),
         "",
-        f"{plan.pending:,} to compute in {len(plan.tasks):,} tasks: about {duration(seconds)} on "
-        f"{workers} workers.",
+        *(_totals(plan, threads, worker_bytes) if outdated else ["Nothing to do."]),
         *(f"Needs --replace: {reason}." for reason in plan.conflicts()),
     ]
+
+
+def _totals(plan: Plan, threads: int, worker_bytes: int) -> list[str]:
+    needs, free = forecast.needs(plan), plan.store.free_bytes()
+    unknown = [stage.name for stage in plan.stages if not stage.is_estimated]
+    about = "at least" if unknown else "about"
+    cores = "1 core" if threads == 1 else f"{threads:,} cores"
+    lines = [
+        f"To compute: {plan.pending:,} blocks and points, in {len(plan.tasks):,} tasks",
+        f"Time:       {about} {duration(forecast.seconds(plan, threads))} on {cores} "
+        "like this machine's",
+        f"Disk:       {about} {decimal(int(needs.disk))}"
+        + (f", of {decimal(int(free))} free" if math.isfinite(free) else ""),
+        f"Memory:     {about} {decimal(int(needs.memory))} a worker"
+        + (f", of {decimal(worker_bytes)}" if worker_bytes < sys.maxsize else ""),
+    ]
+    if unknown:
+        lines.append(f"No estimate for {', '.join(unknown)}: a stage gives one with `costing`.")
+    return lines

@@ -1,0 +1,57 @@
+"""Commands that check and tidy a store."""
+
+from collections import Counter
+
+import click
+
+from sweep.errors import DamageError
+
+
+@click.command()
+@click.argument("store")
+def verify(store: str) -> None:
+    """Check every object in a store, and remove the damaged. Exits non-zero if there are any."""
+    from sweep.engine.store import Store
+    from sweep.engine.verify import find_damage, remove_damage
+    from sweep.report.text import console, table
+
+    target = Store.existing(store)
+    # Shown first, since a store that is read-only can be checked but not mended.
+    if found := find_damage(target):
+        console().print(table(["object", "path", "fault"], found, left=3))
+    if damage := remove_damage(target, found):
+        raise DamageError(
+            f"{len(damage):,} damaged or absent in {target}; what was damaged has been removed. "
+            "Run the pipeline again to make only these."
+        )
+    click.echo(f"{target} is sound.")
+
+
+@click.command()
+@click.argument("store")
+@click.option("--all", "everything", is_flag=True, help="Free every block and pack.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
+def clean(store: str, everything: bool, dry_run: bool) -> None:
+    """Free intermediates that no result or unfinished sweep refers to. Results are not touched."""
+    from rich.filesize import decimal
+
+    from sweep.engine import clean as cleaning
+    from sweep.engine.holdings import stage_of
+    from sweep.report.text import console, table
+
+    def announce(sizes: cleaning.Sizes) -> None:
+        counts, totals = Counter(map(stage_of, sizes)), Counter[str]()
+        for path, size in sizes.items():
+            totals[stage_of(path)] += size
+        rows = [(s or "(left by dead runs)", f"{counts[s]:,}", decimal(totals[s])) for s in counts]
+        if rows:
+            console().print(table(["to free", "objects", "size"], sorted(rows)))
+        if rows and everything:
+            click.echo("Without these, extending or resuming a sweep computes all its points.")
+
+    freed = cleaning.clean(store, everything=everything, dry_run=dry_run, announce=announce)
+    if freed:
+        click.echo(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}.")
+    else:
+        hint = "" if everything else " With --all, what results were made from goes too."
+        click.echo(f"Nothing to free.{hint}")
