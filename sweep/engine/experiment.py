@@ -27,6 +27,8 @@ class Parameters(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
         use_attribute_docstrings=True,
+        # So that a default of 1 and a given 1.0 make the same key.
+        validate_default=True,
     )
 
     seed: int = 0
