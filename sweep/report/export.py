@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +22,7 @@ from sweep.report.tidy import write_csv
 if TYPE_CHECKING:
     import xarray as xr
 
-#: Datasets by the path of their group. A lone dataset has the empty path.
-Groups = Mapping[str, "xr.Dataset"]
+    from sweep.report.groups import Groups
 
 _IN_MEMORY_BYTES = 2**27
 

@@ -6,7 +6,9 @@ mathtext, since labels come from users: write σ and A′ in Unicode.
 
 from __future__ import annotations
 
+import io
 import textwrap
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
+from sweep.report import groups
 from sweep.report.estimates import Estimate
 from sweep.report.text import printable
 
@@ -43,6 +46,7 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "savefig.dpi": 200,
+    "svg.fonttype": "none",
     "svg.hashsalt": "sweep",
     "text.parse_math": False,
 }
@@ -55,6 +59,23 @@ def house_style() -> Iterator[None]:
         yield
 
 
+def render(figure: Figure, kind: str) -> bytes:
+    """A figure as a "png" or "svg" file, the same bytes each time."""
+    file = io.BytesIO()
+    with house_style(), warnings.catch_warnings():
+        # The SVG keeps such letters as text, for the reader's own fonts to draw.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(file, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    return file.getvalue()
+
+
+class _Figure(Figure):
+    """Shows itself in a notebook, which a figure made without pyplot otherwise does not."""
+
+    def _repr_svg_(self) -> str:
+        return render(self, "svg").decode()
+
+
 def panels(
     rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (3.6, 2.8), **options: Any
 ) -> tuple[Figure, list[Axes]]:
@@ -62,7 +83,7 @@ def panels(
 
     `options`, such as `sharey`, go to `Figure.subplots`.
     """
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
@@ -126,6 +147,6 @@ def axis_label(values: xr.DataArray) -> str:
 
 def short(label: object, width: int = 32) -> str:
     """A label that fits beside an axis: long ones lose their middle."""
-    text = printable(f"{label:g}" if isinstance(label, float) else label)
+    text = printable(groups.label(label))
     half = width // 2
     return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"

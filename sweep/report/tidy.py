@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
@@ -27,6 +28,10 @@ def header(datasets: Iterable[xr.Dataset]) -> list[str]:
     blocks = [block for dataset in datasets for block in _blocks(dataset)]
     labels = [name for block in blocks for name in _labels(block)]
     return list(dict.fromkeys([*labels, *(str(name) for block in blocks for name in block)]))
+
+
+def count(datasets: Iterable[xr.Dataset]) -> int:
+    return sum(math.prod(block.sizes.values()) for each in datasets for block in _blocks(each))
 
 
 def rows(
