@@ -16,6 +16,7 @@ class Toy(sweep.Parameters):
     trace: str
     """A folder that gets one file for each call. Files named `raise-X` or `die-X` upset point X."""
     size: int = 6
+    parts: int = 3
     x: float = 1
     y: float = 0
     tag: str | list[int] | None = None
@@ -53,6 +54,6 @@ def measure(ramps, trace, x, y, seed, pause):
 
 @sweep.experiment(Toy, {"ramp": sweep.Variable("0, 1, 2 and on", ("step",), "m")})
 def toy(p, context):
-    ramps = sweep.Nodes(ramp(p.trace, p.size, part, p.pause) for part in range(3))
+    ramps = sweep.Nodes(ramp(p.trace, p.size, part, p.pause) for part in range(p.parts))
     point = measure(ramps, p.trace, p.x, p.y, p.seed, p.pause)
-    return [point, Mosaic("ramp", ramps, (3 * p.size,), "float64")] if p.mosaic else point
+    return [point, Mosaic("ramp", ramps, (p.parts * p.size,), "float64")] if p.mosaic else point
