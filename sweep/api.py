@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +79,7 @@ def run(
     replace: bool = False,
     detach: bool = False,
     progress: bool = True,
+    performance_report: PathLike | None = None,
 ) -> Results:
     """Compute what the store lacks of a pipeline, and return the store's results.
 
@@ -88,14 +88,16 @@ def run(
     Parameters
     ----------
     client, cluster, workers
-        At most one of: a Dask client; a scheduler's address; the size of a local cluster to
-        start. By default a local cluster is fitted to the cores and memory.
+        At most one of: a Dask client; a cluster profile or a scheduler's address; the size of
+        a local cluster to start. By default one is fitted to the cores and memory.
     replace
         Allow the run to drop or change stored values.
     detach
         Return once the run is submitted. It goes on without this process.
     progress
         Show the dashboard's link and each stage's progress, on standard error.
+    performance_report
+        An HTML file for Dask's report on the run. None is written if there is nothing to compute.
 
     Raises
     ------
@@ -108,21 +110,18 @@ def run(
         raise SpecError("give only one of a client, a cluster and a number of workers.")
     if workers is not None and workers < 1:
         raise SpecError(f"workers: {workers} is too few. Give 1 or more.")
+    report = None if performance_report is None else Path(performance_report).expanduser()
+    start = clusters.prepare(client or cluster, workers, detach=detach, report=report)
     if not isinstance(pipeline, Plan):
         pipeline = plan(pipeline, store, only=only, overrides=overrides, data=data)
 
     if pipeline.outdated:
         refuse_oversize(pipeline, clusters.capacity(client or cluster, workers).memory)
 
-    def start() -> AbstractContextManager[clusters.Cluster]:
-        if client is not None:
-            return nullcontext(clusters.Existing(client))
-        if cluster is not None:
-            return clusters.connect(os.fspath(cluster))
-        return clusters.host(workers, detach=detach)
-
     with showing_progress(enabled=progress) as listen:
-        submit(pipeline, start, overwrite=replace, detach=detach, listen=listen)
+        latest = submit(pipeline, start, overwrite=replace, detach=detach, listen=listen)
+        if detach and latest:
+            listen(latest)  # For the dashboard's link.
     return Results(pipeline.store)
 
 

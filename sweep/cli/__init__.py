@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from sweep.cli import browsing, running, starting, upkeep
+from sweep.cli import browsing, clustering, running, starting, upkeep
 from sweep.errors import SweepError
 
 
@@ -19,6 +19,7 @@ for module in (running, browsing, starting, upkeep):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             sweep.add_command(command)
+sweep.add_command(clustering.cluster)
 
 
 def main() -> None:

@@ -61,9 +61,8 @@ def plan(workers: int | None, cluster: str | None, **options: Any) -> None:
 @_pipeline_options
 @click.option("--detach", is_flag=True, help="Return once the run is submitted.")
 @click.option("--replace", is_flag=True, help="Allow stored values to be dropped or changed.")
-def run(
-    workers: int | None, cluster: str | None, detach: bool, replace: bool, **options: Any
-) -> None:
+@click.option("--performance-report", metavar="FILE", help="Save Dask's HTML report on the run.")
+def run(detach: bool, **options: Any) -> None:
     """Compute what the store lacks of a pipeline.
 
     PIPELINE is a YAML file or a bundled name. Running again resumes, retries or extends.
@@ -74,8 +73,9 @@ def run(
     from sweep.report.text import console, duration
 
     start = time.monotonic()
+    how = {key: options.pop(key) for key in ("workers", "cluster", "replace", "performance_report")}
     made = _make_plan(**options)
-    results = sweep.run(made, workers=workers, cluster=cluster, detach=detach, replace=replace)
+    results = sweep.run(made, detach=detach, **how)
     if detach and made.outdated:
         click.echo(
             f"Submitted. Follow it with: sweep status --watch {shlex.quote(str(made.store))}"

@@ -10,7 +10,7 @@ from sweep.errors import SpecError, suggest
 @click.command("list")
 @click.argument("experiment", required=False)
 def list_(experiment: str | None) -> None:
-    """List pipelines, experiments and image sets, or an EXPERIMENT's parameters."""
+    """List pipelines, experiments, image sets and cluster files, or an EXPERIMENT's parameters."""
     from sweep import bundled
     from sweep.engine.documents import read_yaml
     from sweep.experiments import EXPERIMENTS, find_experiment
@@ -26,10 +26,12 @@ def list_(experiment: str | None) -> None:
         ]
     else:
         pipelines = bundled.pipelines().items()
+        deployments = bundled.cluster_files().items()
         sections = [
             (["pipeline", ""], [(name, read_yaml(path)["title"]) for name, path in pipelines]),
             (["experiment", ""], [(name, find_experiment(name).summary) for name in EXPERIMENTS]),
             (["image set", ""], [(name, known.description) for name, known in NAMED_SETS.items()]),
+            (["cluster file", ""], [(name, _first_comment(path)) for name, path in deployments]),
         ]
     for header, rows in sections:
         console().print(table(header, rows, left=len(header)), "")
@@ -39,10 +41,10 @@ def list_(experiment: str | None) -> None:
 @click.argument("template", default="starter")
 @click.option("--out", type=click.Path(path_type=Path), help="Default: the template's name, here.")
 def init(template: str, out: Path | None) -> None:
-    """Write a commented pipeline to edit. TEMPLATE is any bundled one."""
+    """Write a commented pipeline or cluster file to edit. `sweep list` names each TEMPLATE."""
     from sweep import bundled
 
-    templates = bundled.pipelines()
+    templates = bundled.pipelines() | bundled.cluster_files()
     if template not in templates:
         raise SpecError(f"{template}: no such template. {suggest(template, templates)}")
     out = out or Path(templates[template].name)
@@ -53,4 +55,11 @@ def init(template: str, out: Path | None) -> None:
         raise SpecError(
             f"{out} is already there, and was left alone. Give another --out."
         ) from None
-    click.echo(f"Wrote {out}. Edit it, then try: sweep plan {out}")
+    if template in bundled.pipelines():
+        click.echo(f"Wrote {out}. Edit it, then try: sweep plan {out}")
+    else:
+        click.echo(f"Wrote {out}. Its first lines say how to use it.")
+
+
+def _first_comment(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

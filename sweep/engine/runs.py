@@ -22,7 +22,7 @@ from typing import Any, Literal
 
 import psutil
 
-from sweep.engine.status import Status
+from sweep.engine.status import State, Status
 from sweep.engine.store import WORK, Store
 from sweep.errors import RunError, StoreError
 
@@ -140,6 +140,9 @@ def read_status(store: Store, run: str | None = None) -> Status | None:
         logged = {name: Status.from_dict(values) for name, values in store.load_all(LOG)}
         known = {name: replace(status, state="stalled") for name, status in logged.items()}
         known |= said | {name: status for name, status in logged.items() if status.is_over}
+        for name in (name for name, status in logged.items() if status.state == "queued"):
+            state: State = "cancelled" if is_cancelled(store, name) else "queued"
+            known[name] = replace(logged[name], state=state)
         if run:
             status = known.get(run)
         else:
@@ -154,7 +157,7 @@ def follow(store: Store, run: str | None = None) -> Iterator[Status]:
     pulse = _Pulse(store)
     while status := read_status(store, run):
         run = status.run
-        is_alive = pulse.take(status)
+        is_alive = status.state == "queued" or pulse.take(status)
         if is_alive is False and not status.is_over:
             status.state = "stalled"
         if status.is_over:

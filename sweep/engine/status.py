@@ -6,7 +6,8 @@ import time
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-State = Literal["starting", "running", "stalled", "done", "failed", "cancelled"]
+#: A run is queued while it waits for its scheduler's next batch job, with no process of its own.
+State = Literal["starting", "running", "queued", "stalled", "done", "failed", "cancelled"]
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Status:
 
     @property
     def is_over(self) -> bool:
-        return self.state not in ("starting", "running")
+        return self.state not in ("starting", "running", "queued")
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -74,7 +74,7 @@ _WAITING = "waiting for workers"
 
 def _activity(status: Status) -> str:
     if status.state != "running":
-        return "starting" if status.state == "starting" else ""
+        return "" if status.is_over else status.state
     if not status.threads:
         return _WAITING
     is_computed = all(s.done + s.failed == s.total for s in status.stages.values())

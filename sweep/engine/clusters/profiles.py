@@ -40,7 +40,7 @@ def _shaped(pattern: str, wanted: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _to_bytes(value: Any) -> int:
+def to_bytes(value: Any) -> int:
     from dask.utils import parse_bytes
 
     try:
@@ -73,7 +73,7 @@ def seconds_in(walltime: str) -> int:
 
 
 Count = Annotated[int, Field(strict=True, ge=1, le=10_000)]
-Size = Annotated[int, BeforeValidator(_to_bytes)]
+Size = Annotated[int, BeforeValidator(to_bytes)]
 #: Safe wherever it is written: it is no option, and means nothing to a shell or a batch system.
 Word = Annotated[str, _shaped(r"\w[\w.@:/,+=-]*", "one word of letters, digits and . @ : / , + -")]
 Line = Annotated[str, _shaped(r"[^\x00-\x1f]+", "one line of text")]
@@ -90,6 +90,10 @@ class Profile(BaseModel):
     def source(self) -> str:
         """The profile's file, by which a cluster that is kept up is found again."""
         return self._source
+
+    @property
+    def scheduler_is_job(self) -> bool:
+        return False
 
     def capacity(self) -> Capacity:
         """The most that the cluster grows to."""
@@ -112,6 +116,7 @@ class Existing(Profile):
     certificate: Line | None = None
     key: Line | None = None
     authority: Line | None = None
+    dashboard: Line | None = None
 
 
 class Remote(Profile):
@@ -162,6 +167,10 @@ class Batch(Remote):
         if value and info.data.get("kind") != "slurm":
             raise ValueError("only on SLURM can the scheduler be a job. Remove it.")
         return value
+
+    @property
+    def scheduler_is_job(self) -> bool:
+        return self.scheduler_walltime is not None
 
     def capacity(self) -> Capacity:
         return Capacity(self.max_jobs * self.workers, self.memory)

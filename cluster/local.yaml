@@ -1,0 +1,11 @@
+# This machine: a scheduler and worker processes, all on loopback.
+#
+#   sweep run demo --cluster local.yaml
+#   sweep cluster up local.yaml      keeps it, which saves the start of each later run
+kind: local
+
+# By default one for each core, as far as the memory goes at 1.5 GB each.
+# workers: 4
+
+# For each worker. By default they share the machine's memory equally.
+# memory: 4GB

@@ -1,0 +1,48 @@
+"""Quick starts and stops for a process that has workers under it. This imports next to nothing."""
+
+import multiprocessing
+import os
+import shutil
+import sys
+from contextlib import suppress
+from multiprocessing.util import get_temp_dir
+from typing import NoReturn
+
+START_METHOD = "spawn" if sys.platform == "win32" else "forkserver"
+
+
+def prepare_workers() -> None:
+    """Import what workers need, once, in a process that each is then forked from.
+
+    Call this before importing Dask, so that the two processes import side by side.
+    """
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
+    if START_METHOD == "forkserver":
+        from multiprocessing import forkserver
+
+        forkserver.set_forkserver_preload(["distributed", "scipy.linalg", "sweep.engine.tasks"])
+        forkserver.ensure_running()
+
+
+def scratch() -> str:
+    """A private folder that goes when this process leaves."""
+    return str(get_temp_dir())
+
+
+def end_children() -> None:
+    import psutil
+
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    # Python's resource tracker ignores this signal, frees the workers' semaphores, and exits.
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.terminate()
+
+
+def leave(code: int = 0) -> NoReturn:
+    """Exit at once. Every write to a store is atomic, so there is nothing to wind down."""
+    shutil.rmtree(scratch(), ignore_errors=True)
+    end_children()
+    os._exit(code)

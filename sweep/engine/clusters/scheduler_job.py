@@ -1,0 +1,139 @@
+"""A scheduler that is itself a SLURM job, since login nodes end long processes.
+
+Shortly before its walltime, a job that has runs going queues its successor and leaves them to it.
+"""
+
+import pickle
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sweep.engine import runs
+from sweep.engine.clusters import dashboard, processes
+from sweep.engine.clusters.batch import JOBS, Batch, job_options, working_seconds
+from sweep.engine.clusters.connected import connect
+from sweep.engine.clusters.managers import call
+from sweep.engine.job import Ticket
+from sweep.engine.status import Status
+from sweep.errors import ClusterError, StoreError, SweepError
+
+_MEMORY = "4GB"
+
+
+class _Scheduled(Batch):
+    @property
+    def _job_name(self) -> str:
+        return f"{self.home.name}-scheduler"
+
+    @property
+    def _bequest(self) -> Path:
+        return self.home.folder / "runs.pickle"
+
+    def _take_queued_runs(self) -> Iterator[tuple[Ticket, Status]]:
+        """The runs that a job left, but for any that were since cancelled or taken over."""
+        tickets = []
+        with suppress(FileNotFoundError):
+            tickets = pickle.loads(self._bequest.read_bytes())
+            self._bequest.unlink()
+        for ticket in tickets:
+            status = None
+            with suppress(StoreError):
+                status = runs.read_status(ticket.store, ticket.run)
+            if status and status.state == "queued":
+                yield ticket, status
+
+    def _release_runs(self) -> None:
+        for ticket, status in self._take_queued_runs():
+            with suppress(StoreError):
+                runs.record(ticket.store, replace(status, state="stalled"))
+
+    def _submit(self) -> str:
+        own = {"job_name": self._job_name, "walltime": self.profile.scheduler_walltime}
+        options = job_options(self.profile, self.home) | own | {"cores": 1, "memory": _MEMORY}
+        folder = shlex.quote(str(self.home.folder))
+        script = [
+            "#!/usr/bin/env bash",
+            JOBS["slurm"](**options).job_header,
+            *options["job_script_prologue"],
+            f"exec {self.profile.python_command} -m sweep.engine.host job {folder}\n",
+        ]
+        return call("sbatch", "--parsable", feed="\n".join(script)).strip().partition(";")[0]
+
+
+class Outside(_Scheduled):
+    """The submitter's side."""
+
+    def start(self) -> None:
+        self._job = self._submit()
+        while self.home.contact() is None:
+            time.sleep(0.1)
+            self._check("its scheduler started")
+
+    def tend(self) -> None:
+        if self.home.lifetime() != "submitter":
+            processes.leave()  # The job looks after itself from here on.
+        if self.home.contact() is None:
+            self._check("the run did")
+
+    def is_alive(self) -> bool:
+        try:
+            return bool(self.queued(self._job_name))
+        except ClusterError:
+            return True
+
+    def release(self) -> None:
+        self.cancel(self._job_name)
+        super().release()
+        self._release_runs()
+
+    def _check(self, event: str) -> None:
+        if self._is_poll_due() and not self.is_alive():
+            raise self.failure(self._job, event)
+
+
+class Inside(_Scheduled):
+    """The job's side."""
+
+    def start(self) -> None:
+        self._deadline = time.monotonic() + working_seconds(str(self.profile.scheduler_walltime))
+        super().start()
+        for ticket, status in self._take_queued_runs():
+            # Points that failed are tried again, and counted again.
+            stages = {name: replace(stage, failed=0) for name, stage in status.stages.items()}
+            status = replace(status, state="starting", stages=stages, failures=[], error="")
+            try:
+                self._resume(ticket, status)
+            except SweepError as error:
+                with suppress(StoreError):
+                    runs.record(ticket.store, replace(status, state="failed", error=str(error)))
+
+    def tend(self) -> None:
+        super().tend()
+        if time.monotonic() < self._deadline:
+            return
+        self.home.set_contact(None)
+        super().release()
+        going = {ticket: s for ticket, s in dashboard.latest().items() if not s.is_over}
+        if not going and self.home.lifetime() != "submitter":
+            raise ClusterError("the scheduler's job reached its walltime.")
+        for ticket, status in going.items():
+            runs.record(ticket.store, replace(status, state="queued", threads=0))
+        self._bequest.write_bytes(pickle.dumps(list(going)))
+        self._submit()
+        processes.leave()
+
+    def release(self) -> None:
+        super().release()
+        self._release_runs()
+
+    def _resume(self, ticket: Ticket, status: Status) -> None:
+        contact = self.home.contact()
+        assert contact
+        # Left in place, the last job's marker would have the run cancelled as a dead one.
+        ticket.store.delete(f"{runs.MARKERS}/{ticket.run}.driver")
+        with runs.claim(ticket.store, status), connect(contact) as cluster:
+            runs.record(ticket.store, status)
+            cluster.start_driver(ticket, status)
