@@ -82,7 +82,7 @@ class BankRecipe:
     def seconds(self, images: int) -> float:
         """How long `responses` takes for that many images."""
         support = math.prod(min(10 * self.sigma, side) for side in self.shape)
-        return 0.002 + 2 * self.bank_size * support * (1e-8 + 1.5e-10 * images)
+        return 0.002 + self.bank_size * (support * (8e-9 + 4.5e-11 * images) + 6e-8 * images)
 
 
 def bank_recipe(p: BankParameters, shape: tuple[int, int]) -> BankRecipe:

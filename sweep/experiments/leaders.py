@@ -21,12 +21,13 @@ class Leaders(TypedDict):
 
 def leaders_of(counts: IntArray, start: int, comparisons: int, top: int) -> Leaders:
     """Summarise the `counts` (operator,) of the operators numbered from `start`."""
-    margins = _margins(counts, comparisons)
-    cut = max(len(margins) - top, 0)
-    near = np.flatnonzero(margins >= np.partition(margins, cut)[cut])
-    margins *= BINS
-    margins //= comparisons
-    histogram = np.bincount(np.minimum(margins, BINS - 1, out=margins), minlength=BINS)
+    bins = _margins(counts, comparisons)
+    bins *= BINS
+    bins //= comparisons
+    tally = np.bincount(bins, minlength=BINS + 1)
+    # The best lie in the last few bins, so only those are sorted.
+    near = np.flatnonzero(bins >= BINS - tally[::-1].cumsum().searchsorted(top))
+    histogram = np.add.reduceat(tally, np.arange(BINS))
     return _ranked(start + near, counts[near].astype(np.int64), histogram, comparisons, top)
 
 

@@ -26,9 +26,10 @@ from sweep.vision.arrays import FloatArray, IntArray
 MAX_OPERATORS = 10**11
 MAX_KEPT_SCORES = 10**8
 
-# The operators of one call of the kernel, and of one block unless the blocks would be too many.
-_RANGE, _MOST_BLOCKS = 2**19, 1000
-_SECONDS_PER_RESPONSE = 2.5e-9
+# The operators of one call of the kernel, and of one block of scores. A block that keeps only its
+# leaders is small whatever its range, so it takes several calls, to spare the scheduler.
+_RANGE, _FEWEST_CALLS, _MOST_BLOCKS = 2**19, 3, 1000
+_SECONDS_PER_RESPONSE = 1e-9
 
 
 class OperatorSearch(ImageParameters):
@@ -240,7 +241,7 @@ def _search(
     images: Images, cohort: Cohort, grid: tuple[int, int], top: int, keep_all: bool
 ) -> _Search:
     differences, total = cohort.differences(images, grid), boxes.operator_count(grid)
-    step = _RANGE * math.ceil(total / _RANGE / _MOST_BLOCKS)
+    step = _RANGE * (1 if keep_all else max(_FEWEST_CALLS, total // _RANGE // _MOST_BLOCKS))
     responses, comparisons = sum(cohort.pairs), math.prod(cohort.pairs)
     memory = 64 * _RANGE + 100 * boxes.box_count(grid) + 48 * responses * math.prod(grid)
     leaders, counts = [], []

@@ -1,0 +1,46 @@
+"""Parts of a result, named for the parameters that set them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from itertools import islice, product
+from typing import TYPE_CHECKING, Any
+
+from sweep.errors import SpecError
+from sweep.report.figures import short
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def cases(
+    values: xr.DataArray, *, besides: Collection[Hashable] = (), most: int | None = None
+) -> dict[str, dict[Hashable, int]]:
+    """Labels such as `σ = 2, gain = grey`, and an `isel` argument for each, over all other dims."""
+    dims = [dim for dim in values.dims if dim not in besides]
+    indices = islice(product(*(range(values.sizes[dim]) for dim in dims)), most)
+    places = (dict(zip(dims, index, strict=True)) for index in indices)
+    return {", ".join(_label(values, *item) for item in at.items()): at for at in places}
+
+
+def _label(values: xr.DataArray, dim: Hashable, index: int) -> str:
+    value = values[dim].to_numpy()[index]
+    if dim == "rectified":
+        return "rectified" if value else "unrectified"
+    # Values that differ must keep labels that differ, so none is shortened.
+    return f"{'σ' if dim == 'sigma' else dim} = {short(value, width=10**6)}"
+
+
+def where(result: xr.Dataset, **settings: Any) -> xr.Dataset:
+    """The part of a result with these settings, whether they were swept or held fixed."""
+    for key, value in settings.items():
+        if key in result.dims and value in result[key].to_numpy().tolist():
+            result = result.sel({key: value}, drop=True)
+        elif key in result.dims or result.attrs["spec"]["params"].get(key) != value:
+            raise SpecError(f"The stored sweep has no points with {key} = {value}.")
+    return result
+
+
+def image_set(result: xr.Dataset) -> str:
+    """The name of the images that a result was computed from."""
+    return short(", ".join(result.attrs["inputs"]))

@@ -1,0 +1,47 @@
+"""Stability beside its floor, and variability, against the separation of the lobes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sweep.report.cases import image_set
+from sweep.report.exhibits import Exhibit, Plate, attempt
+from sweep.report.experiments.filter_banks import by_separation, error_note, legend
+from sweep.report.figures import panels, short
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_MOST_PANELS, _ACROSS = 12, 3
+
+
+def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
+    if "separation" in result.dims:
+        yield attempt(f"{name}-conditions", conditions, f"{name}-conditions", result)
+
+
+def conditions(name: str, result: xr.Dataset) -> Plate:
+    """One panel for each condition."""
+    # A correlation does not depend on the gain.
+    result = result.isel(gain=0, missing_dims="ignore")
+    total = result.sizes["condition"]
+    count = min(total, _MOST_PANELS)
+    figure, grid = panels(-(-count // _ACROSS), min(count, _ACROSS), sharey=True)
+    for index, axes in enumerate(grid[:count]):
+        own = result.isel(condition=index)
+        by_separation(axes, own.stability)
+        by_separation(axes, own.floor, label=None, linestyle=":", markerfacecolor="white")
+        title = f"{short(own.condition.item())} ({own.people.max().item():g} people)"
+        axes.set(title=title, ylabel="Pearson's r")
+    for axes in grid[count:]:
+        axes.remove()
+    legend(grid[0])
+    caption = (
+        f"Stability on {image_set(result)}: the correlation between a bank's responses to a "
+        "person's reference image and to the same person changed (solid), or to other people "
+        f"changed (dotted). {error_note(result.stability)}"
+    )
+    if count < total:
+        caption += f" The first {count} of {total} conditions are shown."
+    return Plate(name, caption, figure)

@@ -1,0 +1,275 @@
+"""What Balas & Sinha 2006 assert, each put to a stated test on the stored results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise, product
+from typing import Any
+
+import xarray as xr
+
+from sweep.errors import SpecError
+from sweep.report.cases import cases, where
+from sweep.report.estimates import estimate, plus_minus, replicates
+from sweep.report.exhibits import Claim, judge
+from sweep.report.experiments import operator_search as search
+
+Results = Mapping[str, Any]
+Outcome = tuple[str, bool]
+
+TASKS = "faces", "objects"
+PORTRAITS = {"stability": "Stirling", "stability_london": "London"}
+
+_PAIRED = "Every difference, paired by bank, must exceed two standard errors."
+_UNTESTED = "not tested"
+
+
+def need(results: Results, sweep: str) -> xr.Dataset:
+    """A stored sweep that is one dataset, with no point missing."""
+    if sweep not in results:
+        raise SpecError(f"The store has no sweep named {sweep}.")
+    result = results[sweep]
+    if not isinstance(result, xr.Dataset):
+        raise SpecError(f"{sweep} is split into groups; see its own section.")
+    if result.attrs["missing_points"]:
+        raise SpecError(f"Some points of {sweep} failed. Run it again.")
+    return result
+
+
+def stored(results: Results, sweeps: Sequence[str]) -> list[str]:
+    """Those of `sweeps` that the store has; or else the first, for `need` to complain of."""
+    return [sweep for sweep in sweeps if sweep in results] or [sweeps[0]]
+
+
+def pixel_accuracy(results: Results, task: str, block_px: int = 1, pca: bool = False) -> xr.Dataset:
+    """One of a task's pixel baselines."""
+    result = need(results, f"{task}_pixels")
+    for at in cases(result.accuracy).values():
+        own = result.isel(at)
+        if own.block_px == block_px and (str(own.components.item()) != "null") == pca:
+            return own
+    raise SpecError(f"{task}_pixels lacks that baseline.")
+
+
+def claims(results: Results) -> Iterator[Claim]:
+    yield from _search_claims(results)
+    for task in TASKS:
+        yield from _bank_claims(results, task)
+    yield from _baseline_claims(results)
+    for sweep in stored(results, list(PORTRAITS)):
+        yield from _stability_claims(results, sweep)
+
+
+def _search_claims(results: Results) -> Iterator[Claim]:
+    def found(rectified: bool) -> xr.Dataset:
+        return where(need(results, "search"), rectified=rectified)
+
+    def over_draws(variable: str, rectified: bool) -> str:
+        if "search_draws" not in results:
+            return ""
+        draws = where(need(results, "search_draws"), rectified=rectified)
+        return f"; over draws, {search.mean_and_sd(draws[variable])}"
+
+    def best(rectified: bool) -> Outcome:
+        value = found(rectified).best_aprime.item()
+        return f"{value:.3f}{over_draws('best_aprime', rectified)}", abs(value - 0.71) <= 0.03
+
+    def pairs_win(rectified: bool) -> Outcome:
+        pairs = found(rectified).top_mean_aprime.item()
+        singles = search.best_singles(found(rectified)).mean()
+        return f"{pairs:.3f} against {singles:.3f}", pairs > singles
+
+    def generalise(rectified: bool) -> Outcome:
+        if reason := found(rectified).held_out_note.item():
+            raise SpecError(f"{reason.capitalize()}.")
+        scores = found(rectified).top_held_out_aprime
+        text = f"{scores.mean():.3f}, from {scores.min():.3f} to {scores.max():.3f}"
+        return text + over_draws("held_out_aprime", rectified), bool((scores > 0.5).mean() >= 0.95)
+
+    def shapes(names: list[str], test: Callable[[float, float], bool]) -> Outcome:
+        counts = [found(r).shape_count.sel(shape_class=names).sum().item() for r in (True, False)]
+        top = found(True).sizes["rank"]
+        text = f"{counts[0]} rectified and {counts[1]} unrectified, of {top} each"
+        return text, test(counts[0] / top, counts[1] / top)
+
+    def significant() -> Outcome:
+        result = need(results, "search_shuffles")
+        null, real = search.null_scores(result), result.best_aprime.sel(shuffle=0).item()
+        if (level := search.threshold(null)) is None:
+            raise SpecError("A 5% threshold needs 19 permutations or more.")
+        p = (1 + (null >= real).sum()) / (1 + len(null))
+        return f"{real:.3f} against {level:.3f}; p = {p:.2g} ({len(null)} shuffles)", real > level
+
+    for rectified, kind in (False, "Unrectified"), (True, "Rectified"):
+        yield judge(
+            f"{kind}, the best operator scores about 0.71",
+            "0.71",
+            partial(best, rectified),
+            "A′ must be within 0.03.",
+        )
+        yield judge(
+            f"{kind}, two boxes discriminate better than one",
+            "Figure 3",
+            partial(pairs_win, rectified),
+            "Compares the mean A′ of the best of each.",
+        )
+        yield judge(
+            f"{kind}, the best operators work on new people",
+            _UNTESTED,
+            partial(generalise, rectified),
+            "95% of them must score above 0.5 on held-out identities.",
+        )
+    yield judge(
+        "Centre-surround operators rank high, rectified or not",
+        "several top slots",
+        partial(shapes, ["centre-surround"], lambda *shares: min(shares) >= 0.03),
+        "They must be 3% or more of both lists.",
+    )
+    yield judge(
+        "Dissociated dipoles are prevalent, mainly unrectified",
+        "Figure 2",
+        partial(shapes, ["dissociated dipole"], lambda rect, plain: plain > max(rect, 0.1)),
+        "They must be over 10% of the unrectified list, and more than in the rectified one.",
+    )
+    yield judge(
+        "Edges and lines dominate the rectified operators",
+        "Figure 2",
+        partial(shapes, ["edge", "line"], lambda rect, _: rect > 0.5),
+        "They must be over half. Any touching pair of no other class counts as an edge.",
+    )
+    yield judge(
+        "The best rectified operator beats the best by chance",
+        _UNTESTED,
+        significant,
+        "It must exceed the 5% threshold of the best scores under shuffled labels.",
+    )
+
+
+def _bank_claims(results: Results, task: str) -> Iterator[Claim]:
+    def banks(lobe_norm: str = "printed") -> xr.Dataset:
+        return where(need(results, task), lobe_norm=lobe_norm)
+
+    def ordered(*pairs: tuple[int, int], lobe_norm: str = "printed") -> Outcome:
+        return _exceeds(100 * banks(lobe_norm).accuracy, "separation", pairs, " points")
+
+    def surround_helps() -> Outcome:
+        alone = need(results, f"{task}_single_lobe").accuracy
+        return _positive(100 * (where(banks(), separation=0).accuracy - alone), " points")
+
+    tests: list[tuple[str, str, Callable[[], Outcome]]] = [
+        (
+            "centre-surround and nonlocal operators beat local ones",
+            "Figure 7",
+            partial(ordered, (0, 3), (6, 3), (9, 3)),
+        ),
+        ("centre-surround beats nonlocal", "slightly", partial(ordered, (0, 6), (0, 9))),
+        ("a separation of 9σ beats 6σ", "Figure 7", partial(ordered, (9, 6))),
+        (
+            "kurtosis falls as the lobes move from 3σ to 9σ apart",
+            "significantly",
+            lambda: _exceeds(banks().kurtosis, "separation", [(3, 6), (6, 9)]),
+        ),
+        (
+            "centre-surround still beats local when its lobes cancel",
+            _UNTESTED,
+            partial(ordered, (0, 3), lobe_norm="unit"),
+        ),
+        ("centre-surround beats its centre alone", _UNTESTED, surround_helps),
+    ]
+    for claim, paper, test in tests:
+        yield judge(f"On {task}, {claim}", paper, test, _PAIRED)
+
+
+def _baseline_claims(results: Results) -> Iterator[Claim]:
+    def blocks_help() -> Outcome:
+        whole, coarse = (pixel_accuracy(results, "faces", block) for block in (1, 8))
+        before, after = whole.accuracy.item(), coarse.accuracy.item()
+        return f"{before:.1%} to {after:.1%} ({whole.probe_images.item()} probes)", after > before
+
+    def eigenfaces_win() -> Outcome:
+        banks = where(need(results, "faces"), lobe_norm="printed").accuracy
+        eigenfaces = pixel_accuracy(results, "faces", pca=True).accuracy.item()
+        return _positive(100 * (eigenfaces - banks), " points")
+
+    def pca_helps() -> Outcome:
+        accuracy = 100 * need(results, "faces_pca").accuracy
+        gains = accuracy.drop_sel(components="null") - accuracy.sel(components="null", drop=True)
+        return _positive(gains, " points", anywhere=True)
+
+    yield judge(
+        "Nearest neighbour on faces improves with 8×8 blocks",
+        "65% to 70%",
+        blocks_help,
+        "Accuracy must rise.",
+    )
+    yield judge("Eigenfaces beat every family of operators", "expected", eigenfaces_win, _PAIRED)
+    yield judge(
+        "PCA over operator responses improves recognition",
+        "conjectured",
+        pca_helps,
+        "Any one gain, paired by bank, must exceed two standard errors.",
+    )
+
+
+def _stability_claims(results: Results, sweep: str) -> Iterator[Claim]:
+    def ordered(variable: str, *pairs: tuple[int, int]) -> Outcome:
+        return _exceeds(where(need(results, sweep), gain="grey")[variable], "separation", pairs)
+
+    def grows(gain: str) -> Outcome:
+        variance = where(need(results, sweep), gain=gain).variance.drop_sel(separation=0)
+        return _exceeds(variance, "sigma", list(pairwise(sorted(variance.sigma.values)[::-1])))
+
+    def above_floor() -> Outcome:
+        result = where(need(results, sweep), gain="grey")
+        return _positive(result.stability - result.floor)
+
+    tests: list[tuple[str, str, Callable[[], Outcome]]] = [
+        (
+            "centre-surround operators are the most stable",
+            "Figure 8",
+            partial(ordered, "stability", *product([0], [3, 6, 9])),
+        ),
+        (
+            "nonlocal operators (9σ) are more stable than local ones",
+            "Figure 8",
+            partial(ordered, "stability", (9, 3)),
+        ),
+        ("r is higher within a person than between people", _UNTESTED, above_floor),
+        (
+            "centre-surround operators vary least over people, and nonlocal ones most",
+            "122, 242, 379, 430 at σ = 4",
+            partial(ordered, "variance", (3, 0), (6, 3), (9, 3)),
+        ),
+        ("separated lobes vary more as σ grows, as printed", "Table 1", partial(grows, "printed")),
+        ("separated lobes vary more as σ grows, in grey levels", "Table 1", partial(grows, "grey")),
+    ]
+    for claim, paper, test in tests:
+        yield judge(f"On the {PORTRAITS[sweep]} faces, {claim}", paper, test, _PAIRED)
+
+
+def _exceeds(
+    values: xr.DataArray, dim: str, pairs: Sequence[tuple[float, float]], unit: str = ""
+) -> Outcome:
+    """Whether `values` are larger at the first of each pair of labels than at the second."""
+    gaps = [values.sel({dim: a}, drop=True) - values.sel({dim: b}, drop=True) for a, b in pairs]
+    names = [f"{a:g} minus {b:g}" for a, b in pairs]
+    return _positive(xr.concat(gaps, dim).assign_coords({dim: names}), unit)
+
+
+def _positive(gaps: xr.DataArray, unit: str = "", *, anywhere: bool = False) -> Outcome:
+    """How many mean gaps exceed two standard errors, and the one that decides the verdict."""
+    found = estimate(gaps)
+    if not replicates(gaps) or found.n.min() < 2:
+        raise SpecError("A standard error needs two banks or more.")
+    margin = found.mean - 2 * found.se
+    places = cases(margin)
+    label = (max if anywhere else min)(places, key=lambda key: margin.isel(places[key]).item())
+    mean, se = (part.isel(places[label]).item() for part in found[:2])
+    text = f"{plus_minus(mean, se)}{unit}"
+    if margin.size > 1:
+        extreme = "best" if anywhere else "worst"
+        text = (
+            f"in {(margin > 0).sum().item()} of {margin.size} cases; at {extreme} {text} ({label})"
+        )
+    return text, mean > 2 * se
