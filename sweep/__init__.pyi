@@ -20,3 +20,5 @@ from .engine.verify import verify as verify
 from .errors import SweepError as SweepError
 from .experiments.inputs import ImageParameters as ImageParameters
 from .experiments.inputs import load_images as load_images
+from .report.generic import plot as plot
+from .report.page import write_report as write_report

@@ -95,3 +95,11 @@ def export(store: str, name: str, out: Path, force: bool, **options: Any) -> Non
     if warning := shortfall(first(groups).attrs):
         click.echo(f"{warning} Their values are missing.", err=True)
     click.echo(printable(f"Wrote {', '.join(variables(groups))} to {out}"))
+
+
+@click.command()
+@click.argument("store")
+@click.option("--out", type=Path, metavar="DIR", help="Default: the store's name + -report, here.")
+def report(store: str, out: Path | None) -> None:
+    """Write one HTML page of a store's results, and each figure as PNG and SVG."""
+    click.echo(f"Wrote {sweep.write_report(store, out)}, with its figures beside it.")

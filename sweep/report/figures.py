@@ -99,7 +99,7 @@ def curve(axes: Axes, x: ArrayLike, values: Estimate, *, series: int = 0, **opti
         "elinewidth": 0.8,
     }
     mean, se = (part.to_numpy()[order] for part in values[:2])
-    axes.errorbar(np.asarray(x)[order], mean, _error_bars(se), **style | options)
+    axes.errorbar(np.asarray(x)[order], mean, error_bars(se), **style | options)
 
 
 def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **options: Any) -> None:
@@ -113,10 +113,10 @@ def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **option
         "color": COLOURS[series % len(COLOURS)],
         "error_kw": {"elinewidth": 0.8},
     }
-    axes.bar(x, values.mean, width, yerr=_error_bars(values.se.to_numpy()), **style | options)
+    axes.bar(x, values.mean, width, yerr=error_bars(values.se.to_numpy()), **style | options)
 
 
-def _error_bars(se: NDArray[Any]) -> NDArray[Any] | None:
+def error_bars(se: NDArray[Any]) -> NDArray[Any] | None:
     return None if np.isnan(se).all() else se
 
 
