@@ -49,10 +49,12 @@ def describe(error: BaseException) -> str:
     """An exception in one line, with the deepest place in a user's code that it passed."""
     if isinstance(error, SweepError):
         return str(error)
+    # On a worker, a user's function has lost its module and its file name, but not `__file__`.
     places = [
-        f" ({Path(frame.f_code.co_filename).name}, line {line})"
+        f" ({Path(names['__file__']).name}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get(SOURCE_DIGEST)
+        if "__file__" in (names := frame.f_globals)
+        and (SOURCE_DIGEST in names or names.get("__name__") not in sys.modules)
     ]
     text = " ".join(str(error).split())[:500]
     return f"{type(error).__name__}: {text}{''.join(places[-1:])}"
