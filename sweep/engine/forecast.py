@@ -19,7 +19,7 @@ from sweep.engine.sweeps import Sweep
 from sweep.errors import ClusterError, StoreError
 
 #: The CPU time of `_exercise` on the reference core, in which every `Cost` is stated.
-_REFERENCE_SECONDS = 0.0100
+_REFERENCE_SECONDS = 0.0058
 
 # The engine's own costs, on that core.
 _START_SECONDS = 6.0
@@ -110,7 +110,7 @@ def refuse_oversize(plan: Plan, worker_bytes: float) -> None:
 def slowness() -> float:
     """How many times longer this machine's core takes than the reference one."""
     with threadpool_limits(1):
-        return min(_exercise() for _ in range(10)) / _REFERENCE_SECONDS
+        return min(_exercise() for _ in range(20)) / _REFERENCE_SECONDS
 
 
 def _exercise() -> float:

@@ -96,8 +96,9 @@ class Store:
                 )
             return True
         names = set(self.names("")) - {".DS_Store"}
-        if WORK in names and not self.names(WORK):
-            names.remove(WORK)  # A run was killed just as it began to make the store.
+        with self._explained("read"):
+            if WORK in names and not self._fs.ls(self._full(WORK), detail=False):
+                names.remove(WORK)  # A run was killed just as it began to make the store.
         if names:
             raise StoreError(
                 f"{self} holds other files, such as {min(names)!r}, and is not an rfsweep store. "
