@@ -36,7 +36,7 @@ def clean(
         Called with the sizes before anything is deleted.
     """
     target = Store.existing(store)
-    runs.refuse_if_busy(target)
+    runs.require_idle(target)
     doomed = _survey(target, everything)
     announce(doomed)
     if dry_run or not (doomed or everything):
@@ -58,7 +58,7 @@ def clean(
             # With no room for a marker no run can start either, so it is safe to make some.
             if not (left := doomed.keys() - freed.keys()):
                 raise
-            runs.refuse_if_busy(target)
+            runs.require_idle(target)
             target.delete(path := max(left, key=doomed.__getitem__))
             freed[path] = doomed[path]
 

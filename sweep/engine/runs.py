@@ -105,6 +105,13 @@ def claim(store: Store, status: Status, role: Role = "submitter") -> Iterator[No
         time.sleep(random.uniform(0, 0.5))
 
 
+def require_idle(store: Store) -> None:
+    """Raise `BusyError` if a run is alive, or is queued and will need what it left."""
+    if (latest := read_status(store)) and latest.state == "queued":
+        raise BusyError(store, latest)
+    refuse_if_busy(store)
+
+
 def upkeep(store: Store) -> AbstractContextManager[None]:
     """Hold the store for something other than a run."""
     return claim(store, Status(uuid.uuid4().hex, goal="", sweeps=[]), "upkeep")
@@ -175,7 +182,11 @@ def record(store: Store, status: Status) -> None:
 
 def record_start(store: Store, status: Status) -> None:
     """Enter a run in the log. Its predecessor stays, for whoever is still following that."""
-    earlier = {name: values["started"] for name, values in store.load_all(LOG)}
+    earlier = {}
+    for name, values in store.load_all(LOG):
+        earlier[name] = values["started"]
+        if values["state"] == "queued":
+            request_cancel(store, name)  # Or it would wake later, and overwrite newer results.
     # The latest run must be the last to have started, whatever the machines' clocks say.
     status.started = max([status.started, *(started + 1e-3 for started in earlier.values())])
     for name in set(store.names(LOG)) - {max(earlier, key=earlier.__getitem__, default="")}:

@@ -35,7 +35,7 @@ def verify(store: str | os.PathLike[str]) -> list[Damage]:
 
 
 def find_damage(store: Store) -> list[Damage]:
-    runs.refuse_if_busy(store)
+    runs.require_idle(store)
     return _scan(store, None)
 
 

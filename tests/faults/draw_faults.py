@@ -80,16 +80,17 @@ class Trial:
         self.start(*arguments)
         return self.finish()
 
-    def processes(self, naming=""):
-        if naming == "worker":  # Each is forked from a fork server, and has its command line.
-            forks = self.processes("multiprocessing.forkserver")
-            return [fork for fork in forks if fork.info["ppid"] in {each.pid for each in forks}]
-        return [
-            process
-            for process in psutil.process_iter(["cwd", "cmdline", "ppid"])
-            if process.info["cwd"] == str(self.folder)
-            and naming in " ".join(process.info["cmdline"] or ())
-        ]
+    def processes(self):
+        found = psutil.process_iter(["cwd", "cmdline", "ppid"])
+        return [process for process in found if process.info["cwd"] == str(self.folder)]
+
+    def schedulers(self):
+        return [p for p in self.processes() if "sweep.engine.host" in (p.info["cmdline"] or ())]
+
+    def workers(self):
+        """They are forked from a server, and keep its command line."""
+        forks = {p.pid: p for p in self.processes() if "forkserver" in str(p.info["cmdline"])}
+        return [process for process in forks.values() if process.info["ppid"] in forks]
 
     def wait_for(self, find):
         """What `find` gives once it gives anything; nothing if the run ends first."""
@@ -97,7 +98,7 @@ class Trial:
             with suppress(FileNotFoundError):
                 if found := find():
                     return found
-            time.sleep(0.002)
+            time.sleep(0.01)
         return None
 
     def files(self, *kinds):
@@ -115,9 +116,9 @@ class Trial:
         return found
 
 
-def kill(trial, naming):
+def kill(trial, find):
     """Returns whether the fault struck, as every fault does."""
-    if found := trial.wait_for(lambda: trial.processes(naming)):
+    if found := trial.wait_for(lambda: find(trial)):
         with suppress(psutil.NoSuchProcess):
             trial.rng.choice(found).kill()
     return bool(found)
@@ -137,7 +138,7 @@ def signal_client(trial, number):
 
 
 def cut_off_worker(trial):
-    if found := trial.wait_for(lambda: trial.processes("worker")):
+    if found := trial.wait_for(trial.workers):
         worker = trial.rng.choice(found)
         with suppress(psutil.NoSuchProcess):
             worker.suspend()
@@ -175,8 +176,8 @@ def spoil(trial, kind, how):
 
 
 FAULTS = {
-    "worker killed": partial(kill, naming="worker"),
-    "scheduler killed": partial(kill, naming="-m sweep.engine.host"),
+    "worker killed": partial(kill, find=Trial.workers),
+    "scheduler killed": partial(kill, find=Trial.schedulers),
     "client killed": partial(signal_client, number=signal.SIGKILL),
     "everything killed": kill_all,
     "Ctrl-C": partial(signal_client, number=signal.SIGINT),

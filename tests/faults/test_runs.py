@@ -111,6 +111,14 @@ def test_a_live_run_with_a_slow_clock_is_not_taken_for_dead(store, monkeypatch):
         stop.set()
 
 
+def test_a_queued_run_keeps_upkeep_away_and_yields_to_a_newer_run(store):
+    runs.record(store, Status("waiting", "goal", ["toy"], state="queued"))
+    with pytest.raises(runs.BusyError):
+        sweep.clean(store.url)
+    runs.record_start(store, Status("newer", "goal", ["toy"]))
+    assert runs.read_status(store, "waiting").state == "cancelled"
+
+
 def test_a_run_that_left_no_marker_and_no_ending_has_stalled(store, command):
     runs.record_start(store, Status("gone", "goal", ["toy"]))
     output, error = command("status", "--watch", store)
