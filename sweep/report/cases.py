@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.errors import SpecError
 from sweep.report.figures import short
+from sweep.report.groups import label
+from sweep.report.text import printable
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,11 +26,16 @@ def cases(
 
 
 def _label(values: xr.DataArray, dim: Hashable, index: int) -> str:
-    value = values[dim].to_numpy()[index]
-    if dim == "rectified":
+    # A zipped or sampled dimension is named by the parameters that move along it.
+    along = sorted(str(name) for name, own in values.coords.items() if own.dims == (dim,))
+    names = [name for name in along if name not in (dim, "missing")] or [str(dim)]
+    return ", ".join(_setting(name, values[name].to_numpy()[index]) for name in names)
+
+
+def _setting(name: str, value: object) -> str:
+    if name == "rectified":
         return "rectified" if value else "unrectified"
-    # Values that differ must keep labels that differ, so none is shortened.
-    return f"{'σ' if dim == 'sigma' else dim} = {short(value, width=10**6)}"
+    return printable(f"{'σ' if name == 'sigma' else name} = {label(value)}")
 
 
 def where(result: xr.Dataset, **settings: Any) -> xr.Dataset:

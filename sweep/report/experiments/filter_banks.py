@@ -57,5 +57,8 @@ def legend(axes: Axes, columns: int = 3) -> None:
 
 
 def error_note(values: xr.DataArray) -> str:
-    count = estimate(values).n.max().item()
-    return f"Bars are one standard error over {count} banks." if count > 1 else "One bank each."
+    """What `by_separation` shows of `values`."""
+    counts = estimate(values).n
+    count, lines = counts.max().item(), counts.size // counts.sizes.get("separation", 1)
+    note = f"Bars are one standard error over {count} banks." if count > 1 else "One bank each."
+    return note + (f" {len(COLOURS)} of {lines} curves are shown." if lines > len(COLOURS) else "")

@@ -25,18 +25,18 @@ _TILE_PX = 66
 
 
 def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
-    repeats = replicates(result)
-    views = [("spread", spread)] if repeats else [("top", gallery), ("ranks", ranks)]
-    for suffix, make in [*views, ("scores", scores)]:
-        yield attempt(f"{name}-{suffix}", make, f"{name}-{suffix}", result)
+    if replicates(result):
+        yield attempt(f"{name}-spread", spread, f"{name}-spread", result)
+    else:
+        yield attempt(f"{name}-top", gallery, f"{name}-top", result)
+        yield attempt(f"{name}-ranks", ranks, f"{name}-ranks", result)
+    yield attempt(f"{name}-scores", scores, f"{name}-scores", result)
 
 
 def gallery(name: str, result: xr.Dataset) -> Plate:
     """The best operators on the mean image, with their counts by shape."""
-    searches, note = _searches(result, _MOST_PANELS)
-    figure, grid = panels(
-        2, len(searches), size=(4.4, 3.3), height_ratios=[5, 1], sharex=False, sharey=False
-    )
+    searches, note = _searches(result)
+    figure, grid = panels(2, len(searches), size=(4.6, 3.2), height_ratios=[6, 1], sharey="row")
     count = min(result.sizes["rank"], _MOST_DRAWN)
     for column, (label, search) in enumerate(searches.items()):
         above, below = grid[column :: len(searches)]
@@ -45,7 +45,7 @@ def gallery(name: str, result: xr.Dataset) -> Plate:
         above.set_axis_off()
         drawn = below.barh(search.shape_class.to_numpy().tolist(), search.shape_count)
         below.bar_label(drawn, padding=2)
-        below.invert_yaxis()
+        below.yaxis.set_inverted(True)
         below.set(xlim=(0, 1.08 * result.sizes["rank"]), xlabel="operators among the best")
     caption = (
         f"The best {count} operators on {image_set(result)}, row by row, over the mean image. "
@@ -57,7 +57,7 @@ def gallery(name: str, result: xr.Dataset) -> Plate:
 
 def ranks(name: str, result: xr.Dataset) -> Plate:
     """Pairs against single boxes by rank, held-out scores beside them, and all scores."""
-    searches, note = _searches(result, _MOST_PANELS)
+    searches, note = _searches(result)
     figure, grid = panels(2, len(searches), size=(3.8, 2.7), sharey="row")
     for column, (label, search) in enumerate(searches.items()):
         above, below = grid[column :: len(searches)]
@@ -87,7 +87,7 @@ def ranks(name: str, result: xr.Dataset) -> Plate:
 
 def spread(name: str, result: xr.Dataset) -> Plate:
     """Search and held-out scores of every repeat, or the permutation test if there is one."""
-    repeats = replicates(result)
+    repeats = ["shuffle"] if "shuffle" in result.dims else replicates(result)
     groups = cases(result.best_aprime, besides=repeats, most=_MOST_PANELS)
     figure, grid = panels(1, len(groups))
     for axes, (label, at) in zip(grid, groups.items(), strict=True):
@@ -95,6 +95,8 @@ def spread(name: str, result: xr.Dataset) -> Plate:
         axes.set_title(label)
     count = math.prod(result.sizes[dim] for dim in repeats)
     caption = f"{count} searches on {image_set(result)}, one for each {' and '.join(repeats)}."
+    if (total := result.best_aprime.size // count) > len(groups):
+        caption += f" {len(groups)} of {total} such sets are shown."
     return Plate(name, caption, figure)
 
 
@@ -158,6 +160,8 @@ def scores(name: str, result: xr.Dataset) -> Listing:
         [label or "search", *(mean_and_sd(result[key].isel(at)) for key in columns.values())]
         for label, at in cases(result.best_aprime, besides=repeats, most=_MOST_ROWS).items()
     ]
+    if len(rows) == _MOST_ROWS:
+        rows.append([f"At most {_MOST_ROWS} rows are shown", *[""] * len(columns)])
     over = f": mean and standard deviation over {' and '.join(repeats)}" if repeats else ""
     notes = "".join(f" Missing: {n}." for n in set(result.held_out_note.to_numpy().flat) if n)
     return Listing(name, f"A′ on {image_set(result)}{over}.{notes}", ["", *columns], rows)
@@ -171,9 +175,10 @@ def mean_and_sd(values: xr.DataArray) -> str:
     return f"{known.mean():.3f} (s.d. {known.std(ddof=1):.3f}, n = {len(known)})"
 
 
-def _searches(result: xr.Dataset, most: int) -> tuple[dict[str, xr.Dataset], str]:
+def _searches(result: xr.Dataset) -> tuple[dict[str, xr.Dataset], str]:
     """The first few searches that finished, and a sentence if there are more."""
-    found = {label: result.isel(at) for label, at in cases(result.best_aprime, most=most).items()}
+    first = cases(result.best_aprime, most=_MOST_PANELS)
+    found = {label: result.isel(at) for label, at in first.items()}
     found = {label: search for label, search in found.items() if search.best_aprime.notnull()}
     total = result.best_aprime.size
     return found, f" {len(found)} of {total} searches are shown." if len(found) < total else ""

@@ -40,7 +40,7 @@ def conditions(name: str, result: xr.Dataset) -> Plate:
     caption = (
         f"Stability on {image_set(result)}: the correlation between a bank's responses to a "
         "person's reference image and to the same person changed (solid), or to other people "
-        f"changed (dotted). {error_note(result.stability)}"
+        f"changed (dotted). {error_note(own.stability)}"
     )
     if count < total:
         caption += f" The first {count} of {total} conditions are shown."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise, product
+from operator import gt
 from typing import Any
 
 import xarray as xr
@@ -27,8 +28,6 @@ _UNTESTED = "not tested"
 
 def need(results: Results, sweep: str) -> xr.Dataset:
     """A stored sweep that is one dataset, with no point missing."""
-    if sweep not in results:
-        raise SpecError(f"The store has no sweep named {sweep}.")
     result = results[sweep]
     if not isinstance(result, xr.Dataset):
         raise SpecError(f"{sweep} is split into groups; see its own section.")
@@ -65,20 +64,33 @@ def _search_claims(results: Results) -> Iterator[Claim]:
     def found(rectified: bool) -> xr.Dataset:
         return where(need(results, "search"), rectified=rectified)
 
+    def draws(rectified: bool) -> xr.Dataset:
+        return where(need(results, "search_draws"), rectified=rectified)
+
     def over_draws(variable: str, rectified: bool) -> str:
         if "search_draws" not in results:
             return ""
-        draws = where(need(results, "search_draws"), rectified=rectified)
-        return f"; over draws, {search.mean_and_sd(draws[variable])}"
+        return f"; over draws, {search.mean_and_sd(draws(rectified)[variable])}"
+
+    def in_draws(test: Callable[[xr.Dataset, xr.Dataset], bool]) -> str:
+        """How often a test of the rectified and unrectified searches passes on other people."""
+        if "search_draws" not in results:
+            return ""
+        both = draws(True), draws(False)
+        passes = [test(*(one.sel(draw=draw) for one in both)) for draw in both[0].draw]
+        return f"; holds in {sum(passes)} of {len(passes)} draws"
 
     def best(rectified: bool) -> Outcome:
         value = found(rectified).best_aprime.item()
         return f"{value:.3f}{over_draws('best_aprime', rectified)}", abs(value - 0.71) <= 0.03
 
     def pairs_win(rectified: bool) -> Outcome:
-        pairs = found(rectified).top_mean_aprime.item()
-        singles = search.best_singles(found(rectified)).mean()
-        return f"{pairs:.3f} against {singles:.3f}", pairs > singles
+        def means(one: xr.Dataset) -> tuple[float, float]:
+            return one.top_mean_aprime.item(), search.best_singles(one).mean().item()
+
+        pairs, singles = means(found(rectified))
+        others = in_draws(lambda rect, plain: gt(*means(rect if rectified else plain)))
+        return f"{pairs:.3f} against {singles:.3f}{others}", pairs > singles
 
     def generalise(rectified: bool) -> Outcome:
         if reason := found(rectified).held_out_note.item():
@@ -88,10 +100,12 @@ def _search_claims(results: Results) -> Iterator[Claim]:
         return text + over_draws("held_out_aprime", rectified), bool((scores > 0.5).mean() >= 0.95)
 
     def shapes(names: list[str], test: Callable[[float, float], bool]) -> Outcome:
-        counts = [found(r).shape_count.sel(shape_class=names).sum().item() for r in (True, False)]
-        top = found(True).sizes["rank"]
-        text = f"{counts[0]} rectified and {counts[1]} unrectified, of {top} each"
-        return text, test(counts[0] / top, counts[1] / top)
+        def share(one: xr.Dataset) -> float:
+            return float(one.shape_count.sel(shape_class=names).sum() / one.sizes["rank"])
+
+        shares = share(found(True)), share(found(False))
+        others = in_draws(lambda *both: test(*map(share, both)))
+        return f"{shares[0]:.0%} rectified, {shares[1]:.0%} unrectified{others}", test(*shares)
 
     def significant() -> Outcome:
         result = need(results, "search_shuffles")
