@@ -11,13 +11,13 @@ import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.c2_basis import prepare
-from sweep.vision.c2_search import Windows, project, search
+from sweep.vision.c2_search import TILE, Windows, project, search
 from sweep.vision.gabor import Filters
 from sweep.vision.hmax import c1
-from sweep.vision.vectors import LANES, TILE, scratch
+from sweep.vision.vectors import LANES, scratch
 
 WINDOWS_PER_TILE = 8192  # Bounds the memory of a search, and keeps its sums in cache.
-_LARGEST = 1e15  # Sums of squares must fit float32.
+_LARGEST = 1e12  # Sums of squares must fit float32.
 
 
 class Matches(NamedTuple):
@@ -30,14 +30,6 @@ class Matches(NamedTuple):
     band: IntArray
     y: IntArray
     x: IntArray
-
-
-class Grid(NamedTuple):
-    """`side` × `side` equal cells over the bands from `first_band` to `last_band`, from 0."""
-
-    side: int
-    first_band: int
-    last_band: int
 
 
 class Matcher:
@@ -64,11 +56,9 @@ class Matcher:
         A tie goes to the first band, then row, then column.
         """
         bands = self._checked_bands(bands)
-        sizes, widths = np.array([(band[0].size, band.shape[2]) for band in bands]).T
-        (best,), (where,) = self._search(bands, np.zeros(sizes.sum(), np.intp))
-        firsts = sizes.cumsum() - sizes
-        band = firsts.searchsorted(where, "right") - 1
-        return Matches(best, band, *np.divmod(where - firsts[band], widths[band]))
+        one_group = np.zeros(sum(band[0].size for band in bands), np.intp)
+        (best,), (where,) = self._search(bands, one_group)
+        return Matches(best, *_locate(where, bands))
 
     def regional(
         self, bands: Sequence[FloatArray], grids: Sequence[tuple[int, int, int]] | None = None
@@ -90,13 +80,19 @@ class Matcher:
             )
 
         # Windows that share their cell in every grid are searched once, as a group.
-        cells = [_cells(bands, Grid(*grid)) for grid in grids]
-        groups = np.zeros_like(cells[0])
-        for cell in cells:
-            pairs = groups * (cell.max() + 2) + cell
-            _, examples, groups = np.unique(pairs, return_index=True, return_inverse=True)
+        shapes = np.array([band.shape[1:] for band in bands])
+        band, y, x = _locate(np.arange(shapes.prod(axis=1).sum()), bands)
+        rows, columns = shapes[band].T
+        groups, cells = np.zeros_like(band), []
+        for side, first, last in grids:
+            cell = y * side // rows * side + x * side // columns
+            cells.append(np.where((first <= band) & (band <= last), cell, side**2))
+            pairs = groups * (side**2 + 1) + cells[-1]
+            groups = np.cumsum(np.bincount(pairs) > 0)[pairs] - 1
         best, _ = self._search(bands, groups)
 
+        examples = np.empty(len(best), np.intp)
+        examples[groups] = np.arange(len(groups))
         overall = best.min(axis=0)
         members = [
             cell[examples] == number
@@ -138,7 +134,7 @@ class Matcher:
     def _tiles(self, bands: list[FloatArray]) -> Iterator[Windows]:
         """All the windows in order, some whole rows of them at a time."""
         canvas, row_starts, lengths = _side_by_side(bands, *self._shape[1:])
-        _, stages, width, _ = self._patches.coefficients.shape
+        stages = len(self._basis.down)
         firsts = lengths.cumsum() - lengths
         tiles = firsts // WINDOWS_PER_TILE
         columns = scratch(lengths.max() + self._shape[2] + TILE, LANES)
@@ -147,7 +143,7 @@ class Matcher:
             first, count, step = firsts[rows][0], lengths[rows].sum(), canvas.shape[1]
             starts = np.repeat((row_starts - firsts * step)[rows], lengths[rows])
             starts += np.arange(first, first + count) * step
-            spaces = scratch(count), scratch(stages, count, width), scratch(stages, count)
+            spaces = scratch(count), scratch(stages, count, LANES), scratch(stages, count)
             windows = Windows(canvas, starts, first, *spaces)
             project(self._basis, self._blank, self._patches.mask, lengths[rows], windows, columns)
             yield windows
@@ -163,14 +159,15 @@ def c2_distances(
     `patches` is one (patch, orientation, row, column) array, or one such array for each size.
     The images may differ in shape, and are not resized.
     """
-    matchers = [Matcher(p) for p in ([patches] if isinstance(patches, np.ndarray) else patches)]
+    groups = [patches] if isinstance(patches, np.ndarray) else patches
+    matchers = [Matcher(group) for group in groups]
     if not matchers:
         raise ValueError("there are no patches to match")
     found = [
         np.concatenate([matcher.nearest(bands).distance_sq for matcher in matchers])
         for bands in (c1(image, filters) for image in images)
     ]
-    return np.array(found, np.float32).reshape(-1, sum(len(m._slots) for m in matchers))
+    return np.array(found, np.float32).reshape(-1, sum(map(len, groups)))
 
 
 def _checked(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray:
@@ -180,7 +177,7 @@ def _checked(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray
             f"{name} must be real numbers of shape ({', '.join(axes)}), "
             f"not {array.dtype} of shape {array.shape}"
         )
-    if not float(abs(array).max()) < _LARGEST:
+    if not np.maximum(float(array.max()), -float(array.min())) < _LARGEST:
         raise ValueError(f"{name} must be finite, and less than {_LARGEST:g} in size")
     return array
 
@@ -203,11 +200,10 @@ def _side_by_side(
     return canvas.reshape(len(canvas), -1), np.concatenate(starts), widths.repeat(heights)
 
 
-def _cells(bands: list[FloatArray], grid: Grid) -> IntArray:
-    """Each window's cell in a grid, or -1 outside its bands."""
-    cells = []
-    for number, band in enumerate(bands):
-        y, x = (np.arange(length) * grid.side // length for length in band.shape[1:])
-        inside = grid.first_band <= number <= grid.last_band
-        cells.append(np.where(inside, y[:, None] * grid.side + x, -1).ravel())
-    return np.concatenate(cells)
+def _locate(windows: IntArray, bands: list[FloatArray]) -> tuple[IntArray, IntArray, IntArray]:
+    """The band, y and x of windows that are numbered in that order."""
+    sizes, widths = np.array([(band[0].size, band.shape[2]) for band in bands]).T
+    firsts = sizes.cumsum() - sizes
+    band = firsts.searchsorted(windows, "right") - 1
+    y, x = np.divmod(windows - firsts[band], widths[band])
+    return band, y, x

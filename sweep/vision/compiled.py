@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,3 +21,8 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast("Callable[P, R]", compiled)
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing."""
+    return cast("Callable[P, R]", register_jitable(forceinline=True, error_model="numpy")(function))

@@ -1,7 +1,5 @@
 """HMAX's S1 and C1 layers (Serre, Wolf & Poggio 2004)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -44,9 +42,9 @@ def c1(image: ArrayLike, filters: Filters = Filters()) -> list[FloatArray]:
     pooled = respond(pixels, filters, rows.repeat(filters.scales_per_band, axis=0))
 
     bands = []
-    for band, shape in enumerate(filters.c1_shapes(height, width)):
-        bands.append(np.empty((len(filters.orientations_deg), *shape), np.float32))
-        sizes = filters.pool_px[band], filters.steps_px[band], strips[band]
+    shapes = filters.c1_shapes(height, width)
+    for band, sizes in enumerate(zip(filters.pool_px, filters.steps_px, strips, strict=True)):
+        bands.append(np.empty((len(filters.orientations_deg), *shapes[band]), np.float32))
         _pool(pooled[edges[band] : edges[band + 1]], *sizes, bands[-1])
     return bands
 

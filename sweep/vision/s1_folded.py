@@ -16,12 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.compiled import kernel
+from sweep.vision.compiled import inlined, kernel
 from sweep.vision.gabor import Filters
 from sweep.vision.vectors import (
     LANES,
     aligned,
     full,
+    item,
     load,
     magnitude,
     multiply_add,
@@ -155,7 +156,7 @@ def _blocks(width: int, radii: IntArray) -> IntArray:
     return np.column_stack([x[best].clip(0), room[best]])[room[best] >= radii.min()]
 
 
-@kernel
+@inlined
 def _fold(
     pixels: FloatArray,
     centre: int,
@@ -226,8 +227,8 @@ def _correlate(
                     a = b = c = d = e = f = zero
                     for tap in range(first, first + depths[tile, reach], 2):
                         even, odd = (
-                            load(folds, sources[np.uintp(tap)]),
-                            load(folds, sources[np.uintp(tap + 1)]),
+                            load(folds, item(sources, tap)),
+                            load(folds, item(sources, tap + 1)),
                         )
                         at = tap * _TILE
                         a = multiply_add(even, spread(weights, at), a)

@@ -15,11 +15,9 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from sweep.vision.arrays import FloatArray
-from sweep.vision.compiled import kernel
 from sweep.vision.lanes import VECTOR_BYTES, Memory, aligned_empty, index, shuffle
 
 LANES = VECTOR_BYTES // 4
-TILE = 6  # The sums that `products` keeps in registers.
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -47,7 +45,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 _vector = _Vector("float_vector")
-_floats = types.Array(types.float32, 1, "C")
+_array = object()  # Marks a parameter that `emit` takes as `Memory`.
 
 
 def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -58,7 +56,7 @@ def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], 
             values = cgutils.unpack_tuple(builder, packed[0])
             arguments = [
                 Memory(context, builder, given, value)
-                if wanted is _floats
+                if wanted is _array
                 else context.cast(builder, value, given, wanted)
                 for value, given, wanted in zip(values, signature.args[0], parameters, strict=True)
             ]
@@ -75,22 +73,28 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(function, vectors)
 
 
-@_operation(_vector, _floats, types.intp)
+@_operation(_vector, _array, types.intp)
 def load(builder: Any, array: Memory, at: Any) -> Any:
     """`array.flat[at : at + LANES]`."""
     return array.load(at)
 
 
-@_operation(types.none, _floats, types.intp, _vector)
+@_operation(types.none, _array, types.intp, _vector)
 def store(builder: Any, array: Memory, at: Any, vector: Any) -> None:
     """The reverse of `load`."""
     array.store(vector, at)
 
 
-@_operation(_vector, _floats, types.intp)
+@_operation(_vector, _array, types.intp)
 def spread(builder: Any, array: Memory, at: Any) -> Any:
     """`array.flat[at]` in every lane."""
     return array.broadcast(at)
+
+
+@_operation(types.intp, _array, types.intp)
+def item(builder: Any, array: Memory, at: Any) -> Any:
+    """`array.flat[at]` of an intp array, without numba's test for a negative index."""
+    return array.item(at)
 
 
 @_operation(_vector, types.float32)
@@ -154,18 +158,3 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
-
-
-@kernel
-def products(vectors: FloatArray, first: int, depth: int, scalars: FloatArray, rows: Any) -> Any:
-    """Six weighted sums of `depth` consecutive vectors; the weights start at `scalars[rows]`."""
-    a = b = c = d = e = f = full(0)
-    for k in range(depth):
-        vector = load(vectors, first + k * LANES)
-        a = multiply_add(vector, spread(scalars, rows[0] + k), a)
-        b = multiply_add(vector, spread(scalars, rows[1] + k), b)
-        c = multiply_add(vector, spread(scalars, rows[2] + k), c)
-        d = multiply_add(vector, spread(scalars, rows[3] + k), d)
-        e = multiply_add(vector, spread(scalars, rows[4] + k), e)
-        f = multiply_add(vector, spread(scalars, rows[5] + k), f)
-    return a, b, c, d, e, f

@@ -17,13 +17,13 @@ from sweep.engine.clusters.managers import Manager, call
 from sweep.errors import ClusterError
 
 try:
-    from dask_jobqueue import JobQueueCluster
+    from dask_jobqueue.core import JobQueueCluster
     from dask_jobqueue.pbs import PBSJob
     from dask_jobqueue.slurm import SLURMJob
 except ImportError:
     raise ClusterError("jobs need dask-jobqueue. Install rfsweep's `cluster` extra.") from None
 
-JOBS = {"slurm": SLURMJob, "pbs": PBSJob}
+JOBS: dict[str, Any] = {"slurm": SLURMJob, "pbs": PBSJob}
 _MOST_FAILURES = 5
 
 
@@ -56,7 +56,7 @@ def job_options(profile: profiles.Batch, home: Home) -> dict[str, Any]:
         "worker_command": "sweep cluster worker",
         "worker_extra_args": [
             f"--certificate={shlex.quote(str(home.certificate))}",
-            f"--lifetime={working_seconds(profile.walltime)}",
+            f"--lifetime={working_seconds(profile.walltime):.0f}",
         ],
     }
 
@@ -71,7 +71,7 @@ class Batch(Manager[profiles.Batch]):
         self.queued(self.home.name)  # Fails plainly where there is no such batch system.
         scheduler = self._secure_scheduler(profile.interface, socket.gethostname())
         self._arrived: set[str] = set()
-        self._cluster = cluster = _Cluster(
+        self._cluster = _Cluster(
             job_cls=JOBS[profile.kind],
             scheduler_options=scheduler,
             security=scheduler["security"],
@@ -80,6 +80,7 @@ class Batch(Manager[profiles.Batch]):
             silence_logs=logging.WARNING,
             **job_options(profile, self.home),
         )
+        cluster = self._cluster
 
         async def submit_first() -> None:
             cluster.scale(jobs=max(profile.min_jobs, 1))
@@ -94,7 +95,7 @@ class Batch(Manager[profiles.Batch]):
         self._adaptive = cluster.adapt(
             _WholeJobs, profile.min_jobs, profile.max_jobs, interval="1s", wait_count=60
         )
-        self._announce(cluster.scheduler, via=self.home.machine() * profile.scheduler_is_job)
+        self._announce(via=self.home.machine() * profile.scheduler_is_job)
 
     def tend(self) -> None:
         """Forget jobs that have ended, so that they are replaced."""
@@ -128,7 +129,7 @@ class Batch(Manager[profiles.Batch]):
             listing = call("squeue", "--noheader", "--format=%i", f"--name={name}", "-u", user)
         else:
             listing = call("qselect", "-N", name, "-u", user, "-s", "HQRTW")
-        return re.findall(r"^\d+", listing, re.MULTILINE)
+        return re.findall(r"(?<!\S)\d+", listing)
 
     def cancel(self, name: str) -> None:
         # A job may end by itself in between; and where there is no queue, nothing was submitted.
@@ -145,7 +146,7 @@ class Batch(Manager[profiles.Batch]):
         )
 
 
-class _Cluster(JobQueueCluster):  # type: ignore[misc]
+class _Cluster(JobQueueCluster):
     def _get_worker_security(self, security: object) -> None:
         """dask-jobqueue would write the certificate's path into job scripts unquoted."""
 
@@ -167,7 +168,7 @@ class _WholeJobs(Adaptive):
 
     async def target(self) -> int:
         cluster: Any = self.cluster
-        return math.ceil(float(await super().target() / cluster.new_spec["options"]["cores"]))
+        return math.ceil(float(await Adaptive.target(self) / cluster.new_spec["options"]["cores"]))
 
     async def workers_to_close(self, target: int) -> list[str]:
         cluster: Any = self.cluster

@@ -26,6 +26,9 @@ AnyProfile = TypeVar("AnyProfile", bound=profiles.Profile)
 class Manager(ABC, Generic[AnyProfile]):
     """Making one starts nothing, so any process can make one to ask after a cluster or free it."""
 
+    #: Dask's cluster object, for the kinds whose scheduler is in this process.
+    _cluster: Any
+
     def __init__(self, profile: AnyProfile, home: Home) -> None:
         self.profile, self.home = profile, home
         self._next_poll = 0.0
@@ -62,7 +65,8 @@ class Manager(ABC, Generic[AnyProfile]):
             raise ClusterError(f"{self.profile.source}: interface: {error}.") from None
         return servers.scheduler_options(host, tls.security(str(self.home.certificate)))
 
-    def _announce(self, scheduler: Scheduler, *, via: str = "") -> None:
+    def _announce(self, *, via: str = "") -> None:
+        scheduler = self._cluster.scheduler
         is_secure, port = scheduler.address.startswith("tls:"), scheduler.http_server.port
         link = f"http://127.0.0.1:{port}/status"
         if is_secure or "SSH_CONNECTION" in os.environ:
@@ -83,7 +87,7 @@ class Local(Manager[profiles.Local]):
             {"cls": Scheduler, "options": servers.scheduler_options("127.0.0.1", None)},
             silence_logs=logging.WARNING,
         )
-        self._announce(self._cluster.scheduler)
+        self._announce()
 
 
 def call(*command: str, feed: str = "") -> str:

@@ -18,6 +18,7 @@ from pydantic import (
     PrivateAttr,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from sweep.engine.clusters.machine import default_workers, memory_bytes
@@ -117,6 +118,15 @@ class Existing(Profile):
     key: Line | None = None
     authority: Line | None = None
     dashboard: Line | None = None
+
+    @model_validator(mode="after")
+    def _secure_or_not(self) -> Existing:
+        if self.address.startswith("tls://") != bool(self.certificate):
+            raise ValueError(
+                "a tls:// address and a certificate go together, in a profile. "
+                "`sweep init existing` writes one."
+            )
+        return self
 
 
 class Remote(Profile):
@@ -221,6 +231,6 @@ def parse(document: Any, source: str) -> Profile:
     if not isinstance(kind, str) or kind not in KINDS:
         problem = "is required in a cluster profile" if kind is None else f"{kind!r} is unknown"
         raise SpecError(f"{source}: kind: {problem}. {suggest(kind or '', KINDS)}")
-    profile = validate(KINDS[kind], document, lambda key: f"{source}: {key}")
+    profile = validate(KINDS[kind], document, lambda key: f"{source}: {key}" if key else source)
     profile._source = source
     return profile

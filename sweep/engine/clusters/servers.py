@@ -72,11 +72,10 @@ def worker_options(memory: int) -> dict[str, Any]:
 def run_scheduler(host: str, port: int, certificate: str, dashboard_address: str) -> None:
     """Serve until signalled."""
     options = scheduler_options(host, tls.security(certificate))
+    options.update(port=port, dashboard_address=dashboard_address)
 
     async def serve() -> None:
-        scheduler = await Scheduler(
-            **options | {"port": port, "dashboard_address": dashboard_address}
-        )
+        scheduler = await Scheduler(**options)
         await _first_of(scheduler.finished())
 
     _serve(serve(), f"no scheduler can listen at {host}:{port}")
@@ -101,7 +100,8 @@ def run_workers(
     security = tls.security(json.loads(sys.stdin.readline()) if tethered else certificate)
     if tethered:
         threading.Thread(target=_leave_with_input, daemon=True).start()
-    options = worker_options(memory) | {"security": security, "death_timeout": patience}
+    options = worker_options(memory)
+    options.update(security=security, death_timeout=patience)
 
     async def work(nanny: Nanny) -> None:
         await nanny

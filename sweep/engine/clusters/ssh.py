@@ -49,7 +49,7 @@ class Ssh(Manager[profiles.Ssh]):
                         f"{profile.source} has rfsweep there."
                     )
             time.sleep(0.05)
-        self._announce(self._cluster.scheduler)
+        self._announce()
 
     def tend(self) -> None:
         """Call back a machine that was cut off or restarted."""
@@ -71,12 +71,12 @@ class _Session(ProcessInterface):
     """One host's workers. They stop when this process's end of their input closes."""
 
     def __init__(self, scheduler: str, name: str, host: str, log: str, home: Home) -> None:
-        super().__init__()
+        ProcessInterface.__init__(self)
         self.scheduler, self.name, self.host, self.log, self.home = scheduler, name, host, log, home
 
     async def start(self) -> None:
         self.open()
-        await super().start()
+        await ProcessInterface.start(self)
 
     def open(self) -> None:
         profile: Any = self.home.profile

@@ -1,0 +1,40 @@
+"""Confusion matrices."""
+
+from collections.abc import Iterator
+from math import prod
+
+import xarray as xr
+
+from sweep.report.estimates import estimate, replicates
+from sweep.report.exhibits import Exhibit, Plate, attempt
+from sweep.report.figures import name_ticks, panels, short
+from sweep.report.points import each_point
+
+_MOST_PANELS, _MOST_NAMES = 4, 30
+
+
+def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
+    arms = [str(dim) for dim in result.accuracy.dims if dim not in replicates(result)]
+    if prod(result.sizes[dim] for dim in arms) <= _MOST_PANELS:
+        yield attempt(f"{name}_confusion", _confusion, f"{name}_confusion", result, arms)
+
+
+def _confusion(name: str, result: xr.Dataset, arms: list[str]) -> Plate:
+    points = list(each_point(result, arms))
+    figure, axes = panels(1, len(points), size=(4.2, 4), sharey=True)
+    classes = result.true_class.to_numpy()
+    for panel, (label, point) in zip(axes, points, strict=True):
+        counts = point.confusion.sum(replicates(point))
+        shown = panel.imshow(counts / counts.sum("predicted_class"), vmin=0, vmax=1)
+        accuracy = estimate(point.accuracy).text(percent=True)
+        panel.set(title=f"{short(label)}\n{accuracy}".strip(), xlabel="predicted class")
+        if len(classes) <= _MOST_NAMES:
+            name_ticks(panel, classes)
+            panel.set_yticks(range(len(classes)), [short(label) for label in classes])
+    axes[0].set_ylabel("true class")
+    figure.colorbar(shown, ax=axes, label="fraction of the true class", shrink=0.7)
+    caption = (
+        f"Confusion among {len(classes)} classes, in the set's order, pooled over repeats. "
+        "Above each is the mean of the classes' accuracies ± its standard error over repeats."
+    )
+    return Plate(name, caption, figure)

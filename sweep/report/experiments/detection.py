@@ -1,0 +1,124 @@
+"""ROC curves from the stored scores, and the patches that boosting picks first."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import EllipseCollection
+from matplotlib.colors import Normalize
+from matplotlib.patches import Rectangle
+
+from sweep.report.estimates import estimate, replicates
+from sweep.report.exhibits import Exhibit, Plate, attempt
+from sweep.report.figures import COLOURS, GUIDE, panels, short
+from sweep.report.points import each_point
+from sweep.vision.arrays import FloatArray
+from sweep.vision.measures import roc_curve
+
+_MOST_CURVES, _MOST_ROWS = 30, 12
+_RATES = np.linspace(0, 1, 201)
+
+
+def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
+    arms = [str(dim) for dim in result.roc_area.dims if dim not in replicates(result)]
+    if "score" in result and prod(result.sizes[dim] for dim in arms) <= _MOST_CURVES:
+        yield attempt(f"{name}_roc", _roc_curves, f"{name}_roc", result, arms)
+    if "picked_patch" in result:
+        yield attempt(f"{name}_picks", _picks, f"{name}_picks", result)
+
+
+def mean_roc(result: xr.Dataset) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """False-alarm rates, and the mean hit rate at each over all points, with its standard error."""
+    scores, targets = (
+        result[name].to_numpy().reshape(-1, result.sizes["test"]) for name in ("score", "is_target")
+    )
+    curves = [
+        roc_curve(score[tested], target[tested], _RATES) if tested.any() else _RATES * np.nan
+        for score, target, tested in zip(scores, targets, ~np.isnan(scores), strict=True)
+    ]
+    mean, se, _ = estimate(xr.DataArray(np.array(curves), dims=("point", "rate")), "point")
+    return _RATES, mean.to_numpy(), se.to_numpy()
+
+
+def draw_roc(axes: Axes, result: xr.Dataset, series: int, label: str) -> None:
+    rates, hits, se = mean_roc(result)
+    colour = COLOURS[series % len(COLOURS)]
+    axes.plot(rates, hits, color=colour, label=label)
+    axes.fill_between(rates, hits - se, hits + se, color=colour, alpha=0.2, linewidth=0)
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.set(xlabel="false-alarm rate", ylabel="hit rate", xlim=(-0.02, 1), ylim=(0, 1.02))
+
+
+def _roc_curves(name: str, result: xr.Dataset, arms: list[str]) -> Plate:
+    across = [str(dim) for dim in result.coords.get("category", xr.DataArray()).dims]
+    views = list(each_point(result, across))
+    columns = min(len(views), 3)
+    figure, axes = panels(-(-len(views) // columns), columns, size=(3, 2.8))
+    for panel, (title, view) in zip(axes, views, strict=False):
+        for series, (label, arm) in enumerate(each_point(view, [d for d in arms if d not in across])):
+            draw_roc(panel, arm, series, short(label, 40))
+        panel.set_title(short(view.category.item() if across else title))
+    for unused in axes[len(views) :]:
+        unused.remove()
+    if len(arms) > len(across):
+        axes[0].legend(loc="lower right", fontsize="small")
+    count = prod(result.sizes[dim] for dim in replicates(result))
+    spread = f", as the mean ± standard error of {count} repeats" if count > 1 else ""
+    return Plate(name, f"ROC curves on the test images{spread}.", figure)
+
+
+def _picks(name: str, result: xr.Dataset) -> Plate:
+    points = each_point(result, [str(dim) for dim in result.roc_area.dims])
+    rows = [(label, at) for label, at in points if at.picked_box.notnull().any()][:_MOST_ROWS]
+    count = result.sizes["pick"]
+    figure, axes = panels(len(rows), count + 1, size=(1.5, 1.5), width_ratios=[1.7] + [1] * count)
+    scale = ScalarMappable(Normalize(0, float(result.picked_patch.max())), colormaps["cividis"])
+    for row, (label, point) in enumerate(rows):
+        picture, *cells = axes[row * (count + 1) : (row + 1) * (count + 1)]
+        example = point.example.dropna("example_y", how="all").dropna("example_x", how="all")
+        picture.imshow(example, cmap="gray", vmin=0, vmax=255)
+        picture.set_title(short(label))
+        picture.set_axis_off()
+        for pick, cell in enumerate(cells):
+            top, bottom, left, right = point.picked_box[pick].to_numpy() - 0.5
+            if np.isnan(top):
+                cell.set_axis_off()
+                continue
+            colour = COLOURS[pick % len(COLOURS)]
+            picture.add_artist(
+                Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, lw=1.3)
+            )
+            patch = point.picked_patch[pick].dropna("patch_y", how="all").dropna("patch_x", how="all")
+            _ellipses(cell, patch.to_numpy(), point.picked_orientation.to_numpy(), scale)
+            for spine in cell.spines.values():
+                spine.set(visible=True, color=colour, linewidth=1.5)
+    figure.colorbar(scale, ax=axes, label="C1 response", shrink=0.5)
+    caption = (
+        "The first distinct patches that gentleBoost picks, beside their best matches in a test "
+        "image (boxes of the same colour). Each ellipse is a C1 unit, lying along the stripes that "
+        "it prefers. A row is short where a few patches separate all the training images."
+    )
+    return Plate(name, caption, figure)
+
+
+def _ellipses(axes: Axes, patch: FloatArray, angles: FloatArray, scale: ScalarMappable) -> None:
+    order = np.argsort(patch, axis=None)  # The strongest are drawn last, on top.
+    orientation, y, x = np.unravel_index(order, patch.shape)
+    # At 0° the stripes are vertical. y runs down the page, so the angle's sign is that of the image.
+    marks = EllipseCollection(
+        0.28,
+        0.95,
+        -angles[orientation],
+        units="xy",
+        offsets=np.column_stack([x, y]),
+        offset_transform=axes.transData,
+        facecolors=scale.to_rgba(patch.ravel()[order]),
+    )
+    axes.add_collection(marks)
+    rows, columns = patch.shape[1:]
+    axes.set(xlim=(-0.6, columns - 0.4), ylim=(rows - 0.4, -0.6), xticks=[], yticks=[])
+    axes.set(aspect="equal", facecolor=scale.to_rgba(np.array(0.0)), title=f"{rows}×{columns}")

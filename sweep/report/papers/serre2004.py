@@ -1,0 +1,210 @@
+"""The figures and tables of Serre, Wolf & Poggio 2004 that draw on more than one sweep's view.
+
+Figure 3, the ROC curves and the confusion matrix come with their sweeps.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from sweep.report.estimates import estimate, plus_minus
+from sweep.report.exhibits import Exhibit, Listing, Plate, attempt
+from sweep.report.figures import COLOURS, GUIDE, MARKERS, curve, log_axis, panels, short
+from sweep.report.papers.serre2004_claims import claims
+from sweep.report.papers.serre2004_measures import (
+    CLASSIFIERS,
+    FIGURE_5,
+    TABLE_2_BEST,
+    TABLE_2_WORST,
+    Results,
+    by_category,
+    c2_by_set,
+    ranking,
+    stored,
+)
+
+__all__ = ["CITATION", "claims", "exhibits"]
+
+CITATION = (
+    "Serre, Wolf & Poggio (2004). A new biologically motivated framework for robust object "
+    "recognition. MIT AI Memo 2004-026."
+)
+_ACCURACY = "equilibrium accuracy"
+
+
+def exhibits(results: Results) -> Iterator[Exhibit]:
+    makers = {
+        "figure5": _figure5,
+        "figure5_controls": _controls,
+        "figure6": _figure6,
+        "figure7": _figure7,
+        "figure8": _figure8,
+        "table2": _table2,
+        "figure9_features": _figure9_features,
+        "figure9_objects": _figure9_objects,
+        "figure10_universal": _figure10,
+    }
+    for name, make in makers.items():
+        yield attempt(f"serre2004_{name}", make, f"serre2004_{name}", results)
+
+
+def _measures(result: xr.Dataset) -> str:
+    found = (estimate(100 * result[name]) for name in ("roc_area", "equilibrium_accuracy"))
+    return " / ".join(plus_minus(mean.item(), se.item()) for mean, se, _ in found)
+
+
+def _figure5(name: str, results: Results) -> Listing:
+    rows = []
+    for label, result in c2_by_set(results).items():
+        memo = FIGURE_5.get(label, {})
+        row = [label, result.sizes.get("split", 1), memo.get("benchmark", "")]
+        for kind in CLASSIFIERS:
+            row += [" / ".join(map(str, memo.get(kind, ()))), _measures(result.sel(classifier=kind))]
+        rows.append(row)
+    arms = [f"{title}, {whose}" for title in CLASSIFIERS.values() for whose in ("memo", "ours")]
+    caption = (
+        "Figure 5. ROC area / equilibrium accuracy with 1,000 C2 features, in %, ± the standard "
+        "error over splits. The benchmark is the equilibrium accuracy that the memo compares with."
+    )
+    return Listing(name, caption, ["set", "splits", "benchmark", *arms], rows)
+
+
+def _controls(name: str, results: Results) -> Listing:
+    controls = stored(results, "figure5_controls")
+    arms = {
+        f"{features}, {CLASSIFIERS[kind]}": controls.sel(features=features, classifier=kind)
+        for features in controls.features.to_numpy()
+        for kind in controls.classifier.to_numpy()
+    }
+    if "figure5_fragments" in results:
+        arms["fragments, gentleBoost"] = stored(results, "figure5_fragments")
+    sets = list(controls.category.to_numpy())
+    rows = [
+        [label, arm.sizes["split"], *(_measures(arm.sel(category=each)) for each in sets)]
+        for label, arm in arms.items()
+    ]
+    caption = (
+        "Controls on Figure 5's splits: ROC area / equilibrium accuracy, in %. Where width alone "
+        "does well, the set can be told from its background without looking at a pixel."
+    )
+    return Listing(name, caption, ["features", "splits", *sets], rows)
+
+
+def _curves(axes: Axes, values: xr.DataArray, along: str, *, named: bool = True, **style: str) -> None:
+    for series, category in enumerate(values.category.to_numpy()):
+        found = estimate(values.sel(category=category))
+        label = short(category) if named else None
+        curve(axes, values[along], found, series=series, label=label, **style)
+    log_axis(axes)
+    axes.set_ylabel(_ACCURACY)
+
+
+def _by_feature_count(name: str, caption: str, c2: xr.Dataset, sift: xr.Dataset | None) -> Plate:
+    figure, (axes,) = panels(size=(4.8, 3.4))
+    _curves(axes, c2.equilibrium_accuracy, "feature_count")
+    if sift is not None:
+        accuracy = sift.equilibrium_accuracy
+        _curves(axes, accuracy, "feature_count", named=False, linestyle=":", markerfacecolor="white")
+    axes.set_xlabel("features")
+    axes.legend()
+    return Plate(name, f"{caption} Mean ± s.e. of {c2.sizes['subset']} random subsets.", figure)
+
+
+def _figure6(name: str, results: Results) -> Plate:
+    caption = "Figure 6, left. gentleBoost on subsets of one large C2 dictionary."
+    return _by_feature_count(name, caption, stored(results, "figure6"), None)
+
+
+def _figure9_features(name: str, results: Results) -> Plate:
+    caption = "Figure 9, left. gentleBoost on C2 (solid) and SIFT (dotted)."
+    arms = (stored(results, sweep) for sweep in ("figure6", "figure9_features"))
+    return _by_feature_count(name, caption, *arms)
+
+
+def _figure7(name: str, results: Results) -> Plate:
+    result = stored(results, "figure7")
+    figure, axes = panels(1, 2, sharey=True)
+    for panel, (kind, title) in zip(axes, CLASSIFIERS.items(), strict=True):
+        _curves(panel, result.equilibrium_accuracy.sel(classifier=kind), "train_images")
+        panel.axhline(0.5, **GUIDE)
+        panel.set(title=title, xlabel="positive training images", xticks=result.train_images.values)
+    axes[0].legend()
+    splits = result.sizes["split"]
+    return Plate(name, f"Figure 7. Sample categories; mean ± s.e. of {splits} splits.", figure)
+
+
+def _figure8(name: str, results: Results) -> Plate:
+    (accuracy,) = by_category(results, "figure8")
+    sizes = accuracy.train_images.to_numpy()
+    figure, axes = panels(len(sizes), 2, size=(3.6, 0.95), sharex=True, sharey=True)
+    for row, size in enumerate(sizes):
+        for column, kind in enumerate(CLASSIFIERS):
+            values = accuracy.sel(classifier=kind, train_images=size).dropna("category").to_numpy()
+            panel = axes[2 * row + column]
+            panel.hist(values, list(np.linspace(0.3, 1, 29)), color=COLOURS[column])
+            text = f"{size} training\nn = {len(values)}"
+            panel.text(0.02, 0.95, text, transform=panel.transAxes, va="top", fontsize="small")
+    for panel, title in zip(axes, CLASSIFIERS.values(), strict=False):
+        panel.set_title(title)
+    figure.supxlabel(_ACCURACY, fontsize="medium")
+    figure.supylabel("categories", fontsize="medium")
+    caption = (
+        f"Figure 8. Each category's mean over {results['figure8'].sizes['split']} splits. A category "
+        "is left out of a row if that many training images leave it none to test."
+    )
+    return Plate(name, caption, figure)
+
+
+def _table2(name: str, results: Results) -> Listing:
+    ranked = ranking(results)
+    splits = stored(results, "figure8").equilibrium_accuracy.sel(classifier="boost", train_images=30)
+
+    def ours(category: str) -> str:
+        mean, se, _ = estimate(100 * splits.sel(category=category))
+        return f"{category} {plus_minus(mean.item(), se.item())}"
+
+    names = list(ranked.category.to_numpy())
+    columns = [
+        [f"{category} {value}" for category, value in TABLE_2_BEST.items()],
+        [ours(category) for category in names[:10]],
+        [f"{category} {value}" for category, value in TABLE_2_WORST.items()],
+        [ours(category) for category in names[-10:]],
+    ]
+    caption = (
+        f"Table 2. The best and worst of {len(names)} categories, by equilibrium accuracy in %. "
+        "Ours are gentleBoost's from 30 training images, ± s.e. over splits; the memo does not say."
+    )
+    header = ["best, memo", "best, ours", "worst, memo", "worst, ours"]
+    return Listing(name, caption, header, list(zip(*columns, strict=False)))
+
+
+def _figure9_objects(name: str, results: Results) -> Plate:
+    c2, sift = by_category(results, "figure8", "figure9_objects")
+    figure, axes = panels(1, 2, size=(3.5, 3.5), sharex=True, sharey=True)
+    for panel, (kind, title) in zip(axes, CLASSIFIERS.items(), strict=True):
+        for series, size in enumerate(c2.train_images.to_numpy()):
+            x, y = (arm.sel(classifier=kind, train_images=size) for arm in (sift, c2))
+            style = {"color": COLOURS[series % 8], "marker": MARKERS[series % 8], "markersize": 2.5}
+            panel.plot(x, y, linestyle="", label=f"{size}", **style)  # type: ignore[arg-type]
+        panel.axline((0.5, 0.5), slope=1, **GUIDE)
+        panel.set(title=title, xlabel=f"SIFT, {_ACCURACY}", aspect="equal")
+    axes[0].set_ylabel(f"C2, {_ACCURACY}")
+    axes[1].legend(title="training images", loc="lower right", ncols=2, columnspacing=0.5)
+    caption = f"Figure 9, right. One mark for each of {c2.sizes['category']} categories and each size."
+    return Plate(name, caption, figure)
+
+
+def _figure10(name: str, results: Results) -> Plate:
+    arms = by_category(results, "figure8", "figure10_universal")
+    figure, (axes,) = panels(size=(4.2, 3))
+    for series, (label, arm) in enumerate(zip(("object-specific", "universal"), arms, strict=True)):
+        found = estimate(arm.sel(classifier="svm"), "category")
+        curve(axes, arm.train_images, found, series=series, label=label)
+    log_axis(axes)
+    axes.set(xlabel="positive training images", ylabel=_ACCURACY, xticks=arm.train_images.values)
+    axes.legend()
+    counts = " to ".join(dict.fromkeys(str(int(n)) for n in (found.n.min(), found.n.max())))
+    caption = f"Figure 10, right. Linear SVM; mean ± s.e. over {counts} categories."
+    return Plate(name, caption, figure)
