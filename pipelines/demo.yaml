@@ -26,6 +26,7 @@ sweeps:
     images: demo
     params:
       layers: [s1, c1, c2]
+      keep_dictionary: true
       height_px: null  # leave the images as they are
       dictionary_images: demo-background
       dictionary_height_px: null

@@ -1,5 +1,6 @@
 from . import errors as errors
 from . import images as images
+from . import transformers as transformers
 from . import vision as vision
 from .api import open as open
 from .api import plan as plan
@@ -9,6 +10,7 @@ from .engine.control import cancel as cancel
 from .engine.control import status as status
 from .engine.experiment import Context as Context
 from .engine.experiment import Labels as Labels
+from .engine.experiment import Mosaic as Mosaic
 from .engine.experiment import Parameters as Parameters
 from .engine.experiment import Variable as Variable
 from .engine.experiment import experiment as experiment
@@ -20,5 +22,10 @@ from .engine.verify import verify as verify
 from .errors import SweepError as SweepError
 from .experiments.inputs import ImageParameters as ImageParameters
 from .experiments.inputs import load_images as load_images
+from .extraction import dictionary as dictionary
+from .extraction import features as features
+from .report.feature_files import write_features as write_features
 from .report.generic import plot as plot
+from .report.layers import maps as maps
+from .report.layers import patches as patches
 from .report.page import write_report as write_report

@@ -60,9 +60,8 @@ def plan(
     spec = read_pipeline(document, source, only=only, overrides=overrides or {})
     target = Store.at(f"{Path(source).stem}.zarr" if store is None else store)
     target.is_created()  # Refuses a folder of other files before any image is read.
-    copies = {name: Path(path).expanduser().resolve() for name, path in (data or {}).items()}
     # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
-    context = Context(Path.cwd() if base == bundled.PIPELINES else base, copies)
+    context = Context.at(Path.cwd() if base == bundled.PIPELINES else base, data)
     return make_plan(target, *expand(spec, context, find_experiment))
 
 

@@ -1,47 +1,42 @@
 """Commands that read results."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import sweep
+from sweep.cli import options
 from sweep.errors import SpecError, suggest
 
-
-def _query_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--var",
-            "names",
-            multiple=True,
-            metavar="NAME",
-            help="Take this variable. Default: the sweep's measures.",
-        ),
-        click.option(
-            "--where",
-            multiple=True,
-            metavar="NAME=VALUE",
-            help="Select by a label, as in sigma=2, sigma=2,4, sigma!=2 or 'bank<5'.",
-        ),
-        click.option(
-            "--mean",
-            multiple=True,
-            metavar="DIMENSION",
-            help="Average over it, with standard error and count.",
-        ),
-        click.option(
-            "--top",
-            type=click.IntRange(1),
-            metavar="N",
-            help="Keep the N cells where the first variable is highest.",
-        ),
-        click.option("--bottom", type=click.IntRange(1), metavar="N", help="Or lowest."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_query_options = options.together(
+    click.option(
+        "--var",
+        "names",
+        multiple=True,
+        metavar="NAME",
+        help="Take this variable. Default: the sweep's measures.",
+    ),
+    click.option(
+        "--where",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Select by a label, as in sigma=2, sigma=2,4, sigma!=2 or 'bank<5'.",
+    ),
+    click.option(
+        "--mean",
+        multiple=True,
+        metavar="DIMENSION",
+        help="Average over it, with standard error and count.",
+    ),
+    click.option(
+        "--top",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Keep the N cells where the first variable is highest.",
+    ),
+    click.option("--bottom", type=click.IntRange(1), metavar="N", help="Or lowest."),
+)
 
 
 @click.command()
@@ -51,14 +46,14 @@ def _query_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--rows", type=click.IntRange(1), default=200, help="The most to print. Default: 200."
 )
-def show(store: str, name: str | None, rows: int, **options: Any) -> None:
+def show(store: str, name: str | None, rows: int, **given: Any) -> None:
     """List what a store or one SWEEP holds, or select, average and rank its values."""
     from sweep.report import contents
     from sweep.report.groups import open_groups
     from sweep.report.queries import Query
     from sweep.report.text import console
 
-    results, query = sweep.open(store), Query(**options)
+    results, query = sweep.open(store), Query(**given)
     if name is None and query:
         raise SpecError(f"name the sweep to ask, after the store. {suggest('', results)}")
     if name is None:
@@ -78,8 +73,8 @@ def show(store: str, name: str | None, rows: int, **options: Any) -> None:
     "--out", type=Path, required=True, metavar="FILE", help="A .csv, .nc, .mat, .npz or .zarr."
 )
 @_query_options
-@click.option("--force", is_flag=True, help="Replace FILE if it is there.")
-def export(store: str, name: str, out: Path, force: bool, **options: Any) -> None:
+@options.force
+def export(store: str, name: str, out: Path, force: bool, **given: Any) -> None:
     """Write a sweep, or part of it, for another program to read.
 
     Without --var, a CSV gets the sweep's measures, and other formats every variable.
@@ -90,7 +85,7 @@ def export(store: str, name: str, out: Path, force: bool, **options: Any) -> Non
     from sweep.report.text import printable
 
     is_table = check_target(out, force=force).suffix.lower() == ".csv"
-    groups = Query(**options).apply(open_groups(sweep.open(store), name), everything=not is_table)
+    groups = Query(**given).apply(open_groups(sweep.open(store), name), everything=not is_table)
     write_groups(groups, out, force=force)
     if warning := shortfall(first(groups).attrs):
         click.echo(f"{warning} Their values are missing.", err=True)

@@ -3,42 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import sweep
-from sweep.errors import SpecError
+from sweep.cli import options
 
 if TYPE_CHECKING:
     from sweep.engine.plan import Plan
 
 
-def _pipeline_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.argument("pipeline"),
-        click.option("--store", metavar="PATH|URL", help="Default: the pipeline's name + .zarr."),
-        click.option("--only", multiple=True, metavar="SWEEP", help="Take just this sweep."),
-        click.option(
-            "--set",
-            "settings",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="Change a key under `sweeps`, as in faces.grid.sigma=[2,4,8].",
-        ),
-        click.option("--data", multiple=True, metavar="NAME=PATH", help="Where a named set lies."),
-        click.option("--workers", type=click.IntRange(1), help="Size of the local cluster."),
-        click.option("--cluster", metavar="PROFILE|ADDRESS", help="Where else to compute."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_pipeline_options = options.together(
+    click.argument("pipeline"),
+    click.option("--store", metavar="PATH|URL", help="Default: the pipeline's name + .zarr."),
+    click.option("--only", multiple=True, metavar="SWEEP", help="Take just this sweep."),
+    options.settings("Change a key under `sweeps`, as in faces.grid.sigma=[2,4,8]."),
+    options.data,
+    click.option("--workers", type=click.IntRange(1), help="Size of the local cluster."),
+    click.option("--cluster", metavar="PROFILE|ADDRESS", help="Where else to compute."),
+)
 
 
 @click.command()
 @_pipeline_options
-def plan(workers: int | None, cluster: str | None, **options: Any) -> None:
+def plan(workers: int | None, cluster: str | None, **given: Any) -> None:
     """Show what a run would compute, and what it would take.
 
     PIPELINE is a YAML file or a bundled name.
@@ -50,7 +39,7 @@ def plan(workers: int | None, cluster: str | None, **options: Any) -> None:
     from sweep.report.plans import describe_plan
     from sweep.report.text import console
 
-    made = _make_plan(**options)
+    made = _make_plan(**given)
     threads, memory = capacity(cluster, workers)
     for part in describe_plan(made, threads if cluster else min(threads, CPU_COUNT), memory):
         console().print(part)
@@ -62,7 +51,7 @@ def plan(workers: int | None, cluster: str | None, **options: Any) -> None:
 @click.option("--detach", is_flag=True, help="Return once the run is submitted.")
 @click.option("--replace", is_flag=True, help="Allow stored values to be dropped or changed.")
 @click.option("--performance-report", metavar="FILE", help="Save Dask's HTML report on the run.")
-def run(detach: bool, **options: Any) -> None:
+def run(detach: bool, **given: Any) -> None:
     """Compute what the store lacks of a pipeline.
 
     PIPELINE is a YAML file or a bundled name. Running again resumes, retries or extends.
@@ -73,8 +62,8 @@ def run(detach: bool, **options: Any) -> None:
     from sweep.report.text import console, duration
 
     start = time.monotonic()
-    how = {key: options.pop(key) for key in ("workers", "cluster", "replace", "performance_report")}
-    made = _make_plan(**options)
+    how = {key: given.pop(key) for key in ("workers", "cluster", "replace", "performance_report")}
+    made = _make_plan(**given)
     results = sweep.run(made, detach=detach, **how)
     if detach and made.outdated:
         click.echo(
@@ -122,24 +111,10 @@ def cancel(store: str) -> None:
         click.echo("The run has not answered yet. It will stop as soon as it sees the request.")
 
 
-def _make_plan(
-    pipeline: str,
-    store: str | None,
-    only: tuple[str, ...],
-    settings: tuple[str, ...],
-    data: tuple[str, ...],
-) -> Plan:
-    from sweep.engine.spec import parse_override
+def _make_plan(**given: Any) -> Plan:
     from sweep.report.text import printable
 
-    copies = {}
-    for item in data:
-        name, _, path = item.partition("=")
-        if not (name and path):
-            raise SpecError(f"--data {item}: write NAME=PATH, such as orl=~/att_faces.")
-        copies[name] = path
-    overrides = dict(map(parse_override, settings))
-    made = sweep.plan(pipeline, store, only=only, overrides=overrides, data=copies)
+    made = sweep.plan(**given)
     for name, reason in made.skipped.items():
         click.echo(printable(f"Skipped {name}: {reason}"), err=True)
     return made

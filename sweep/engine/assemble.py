@@ -121,10 +121,7 @@ def _create(
     chunks: tuple[int, ...],
     dtype: np.dtype[Any],
 ) -> "zarr.Array[Any]":
-    attributes = {}
-    if variable := sweep.variables.get(name):
-        units = {"units": variable.units} if variable.units else {}
-        attributes = {"long_name": variable.description, **units}
+    variable = sweep.variables.get(name)
     return group.create_array(
         name,
         shape=shape,
@@ -132,7 +129,7 @@ def _create(
         dtype=str if dtype.kind == "U" else dtype,
         fill_value=fill_value(dtype),
         dimension_names=dims,
-        attributes=dict(attributes),
+        attributes=dict(variable.attrs if variable else {}),
         compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -15,7 +16,7 @@ from sweep.errors import SpecError, suggest
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
-MAX_VALUES = 2_000_000
+MAX_VALUES = 500_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -33,15 +34,17 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
     """YAML 1.2 as plain values."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = 2 * MAX_DEPTH  # Stops the parser early; `plain_copy` applies the exact limit.
     try:
-        return plain_copy(YAML(typ="safe", pure=True).load(text), source)
+        return plain_copy(yaml.load(text), source)
+    except MaxDepthExceededError:
+        raise _too_deep(source) from None
     except MarkedYAMLError as error:
         remedy = "Keep one of them" if isinstance(error, DuplicateKeyError) else "Mend the YAML"
         problem = str(error.problem).partition(" with value")[0]
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SpecError(f"{source}{line}: {problem}. {remedy}.") from None
-    except RecursionError:
-        raise _too_deep(source) from None
     except SpecError:
         raise
     except (YAMLError, ValueError, TypeError) as error:
@@ -57,6 +60,8 @@ def plain_copy(document: Any, source: str) -> Any:
         nonlocal budget
         if (budget := budget - 1) < 0:
             raise SpecError(f"{source} expands to over {MAX_VALUES:,} values. Split it up.")
+        if type(value) in (str, int, float):
+            return value
         if depth > MAX_DEPTH:
             raise _too_deep(source)
         if isinstance(value, np.ndarray | np.generic):

@@ -48,6 +48,10 @@ class Variable:
     units: str = ""
     ragged: bool = False
 
+    @property
+    def attrs(self) -> dict[str, str]:
+        return {"long_name": self.description} | ({"units": self.units} if self.units else {})
+
 
 class Mosaic:
     """A variable too large for memory: the arrays of `tiles`, joined along their first axis."""
@@ -78,6 +82,11 @@ class Context:
     base: Path
     data: Mapping[str, Path] = field(default_factory=dict)
     _memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def at(cls, base: Path, data: Mapping[str, Any] | None) -> Context:
+        copies = {name: Path(path).expanduser().resolve() for name, path in (data or {}).items()}
+        return cls(base, copies)
 
     def once(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function once for each set of arguments, however many points ask."""

@@ -35,6 +35,7 @@ class Rounds:
     ) -> None:
         self.ticket, self.store, self.status = ticket, ticket.store, status
         self.scheduler, self.client = scheduler, client
+        self._loop: Any = client.loop
         #: The sweeps that are not yet settled, by name.
         self.sweeps = {sweep.name: sweep for sweep in ticket.redeem("the scheduler").sweeps}
         self.progress = Progress(status, self.sweeps.values())
@@ -115,7 +116,7 @@ class Rounds:
                     batch_size=200,
                 )
             for future, task in zip(futures, layer, strict=True):
-                self.client.loop.add_callback(self._collect, future, task)
+                self._loop.add_callback(self._collect, future, task)
                 if not task.is_pack:
                     blocks[task.nodes[0].key] = future
 
@@ -129,7 +130,7 @@ class Rounds:
             future = self.client.submit(
                 stage_result, *arguments, key=self._key("assemble"), priority=1
             )
-        self.client.loop.add_callback(self._collect, future, sweep)
+        self._loop.add_callback(self._collect, future, sweep)
 
     def _key(self, stage: str) -> str:
         # Never reused: Dask would answer with the old task's result, or its error.

@@ -88,6 +88,11 @@ class Store:
         with self._explained("read"):
             if self._fs.isfile(self.url):
                 raise StoreError(f"{self} is a file. Give a new or empty folder as the store.")
+        # Listed first: a run that is making the store seals it before it adds anything else.
+        names = set(self.names("")) - {".DS_Store"}
+        with self._explained("read"):
+            if WORK in names and not self._fs.ls(self._full(WORK), detail=False):
+                names.remove(WORK)  # That run has only just begun, or was killed then.
         if version := self._sealed_version() or self._root_version():
             if version > FORMAT_VERSION:
                 raise StoreError(
@@ -95,10 +100,6 @@ class Store:
                     f"{FORMAT_VERSION}. Upgrade rfsweep."
                 )
             return True
-        names = set(self.names("")) - {".DS_Store"}
-        with self._explained("read"):
-            if WORK in names and not self._fs.ls(self._full(WORK), detail=False):
-                names.remove(WORK)  # A run was killed just as it began to make the store.
         if names:
             raise StoreError(
                 f"{self} holds other files, such as {min(names)!r}, and is not an rfsweep store. "

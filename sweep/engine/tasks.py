@@ -72,10 +72,10 @@ def stage_result(
         return assemble(sweep, ticket.store, provenance, errors)
 
 
-def admit_worker(ticket: Ticket) -> str:
+def admit_worker(ticket: Ticket, dask_worker: Any) -> str:
     """Why this worker cannot take part in the run, if it cannot."""
     try:
-        ticket.admit(_name())
+        ticket.admit(f"worker {dask_worker.address}")
     except SweepError as error:
         return str(error)
     return ""

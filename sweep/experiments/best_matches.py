@@ -6,7 +6,7 @@ import numpy as np
 
 from sweep.engine.experiment import Context, Labels, Mosaic, Variable
 from sweep.engine.stages import Nodes, stage
-from sweep.experiments.dictionaries import Dictionary
+from sweep.experiments.dictionaries import Dictionary, Groups
 from sweep.experiments.inputs import Images
 from sweep.experiments.matching import Curve, Pooling, c2_of_all
 from sweep.vision.arrays import FloatArray, IntArray
@@ -24,12 +24,23 @@ MATCH_VARIABLES = {
     "c2_y": Variable("the best match's centre, down the resized image", _DIMS, "px"),
     "c2_x": Variable("the best match's centre, across the resized image", _DIMS, "px"),
     "patch_size": Variable("the patch's height, in C1 units", ("patch",)),
+    "patch_width": Variable("the patch's width, in C1 units", ("patch",)),
+    "dictionary_patches": Variable("patches, flat: patch, orientation, y, x", ("patch_value",)),
 }
 
 
 def patch_labels(dictionary: Dictionary) -> Labels:
     counts, heights, _ = zip(*dictionary.groups, strict=True)
     return Labels(dictionary.provenance.provenance, patch_size=np.repeat(heights, counts))
+
+
+def kept_patches(dictionary: Dictionary, filters: Filters) -> tuple[Mosaic, Labels]:
+    """The dictionary, flat, and what it takes besides `patch_labels` to shape it again."""
+    counts, _, widths = zip(*dictionary.groups, strict=True)
+    angles = np.array(filters.orientations_deg, float)
+    shape = (len(angles) * int(np.prod(dictionary.groups, axis=1).sum()),)
+    mosaic = Mosaic("dictionary_patches", Nodes([flat_patches(dictionary.node)]), shape, "float32")
+    return mosaic, Labels(orientation=angles, patch_width=np.repeat(widths, counts))
 
 
 def responses(
@@ -61,6 +72,11 @@ def positions(
         tiles = Nodes(c2_centres(row, field, sides, counts, filters) for row in rows)
         mosaics.append(Mosaic(name, tiles, shape, "float32"))
     return mosaics
+
+
+@stage(version=1, kind="inline")
+def flat_patches(groups: Groups) -> FloatArray:
+    return np.concatenate([group["patches"].ravel() for group in groups])
 
 
 @stage(version=1, kind="inline")

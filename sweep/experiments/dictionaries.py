@@ -103,14 +103,14 @@ def universal_dictionary(p: DictionaryParameters, context: Context) -> Dictionar
         path = context.base / Path(p.dictionary).expanduser()
         return context.once(_from_file, path, p.dictionary, len(p.filters.orientations_deg))
     source = images_at(context, p.dictionary_images, p.dictionary_height_px, p.skip_bad_images)
-    return context.once(_universal, context, source, _recipe(p, p.patches or 10_000, ()))
+    return context.once(_universal, context, source, recipe_of(p, p.patches or 10_000, ()))
 
 
 def specific_dictionary(
     p: DictionaryParameters, context: Context, images: Images, rows: Sequence[int], stream: Stream
 ) -> Dictionary:
     """A dictionary from these images alone."""
-    recipe = _recipe(p, p.patches or 1000, stream)
+    recipe = recipe_of(p, p.patches or 1000, stream)
     return context.once(_cut, context, images, tuple(sorted(rows)), recipe, None)
 
 
@@ -124,7 +124,7 @@ def per_image_dictionary(
 ) -> Dictionary:
     """`count` patches from each image. Those of the first n images depend on no later one."""
     digests = tuple(images.entries[row].digest for row in rows)
-    return context.once(_cut, context, images, tuple(rows), _recipe(p, count, stream), digests)
+    return context.once(_cut, context, images, tuple(rows), recipe_of(p, count, stream), digests)
 
 
 @stage(version=1)
@@ -159,7 +159,7 @@ def dictionary_file(groups: list[FloatArray]) -> Groups:
     return [{"patches": patches, "source": np.zeros(len(patches), int)} for patches in groups]
 
 
-def _recipe(p: DictionaryParameters, count: int, stream: Stream) -> Recipe:
+def recipe_of(p: DictionaryParameters, count: int, stream: Stream) -> Recipe:
     if max(p.patch_bands) >= len(p.pool_px):
         raise SpecError(f"patch_bands: the bands are 0 to {len(p.pool_px) - 1}. Choose from those.")
     return Recipe(

@@ -1,4 +1,4 @@
-"""A layer's dissimilarity matrix, a strip of rows at a time, from two tiles of the layer at once."""
+"""A layer's dissimilarity matrix, a strip of rows at a time, from two of its tiles at once."""
 
 import math
 from collections.abc import Sequence

@@ -6,7 +6,13 @@ from pydantic import BeforeValidator, model_validator
 
 from sweep.engine.experiment import Context, Labels, Mosaic, Part, Variable, experiment
 from sweep.errors import SpecError
-from sweep.experiments.best_matches import MATCH_VARIABLES, patch_labels, positions, responses
+from sweep.experiments.best_matches import (
+    MATCH_VARIABLES,
+    kept_patches,
+    patch_labels,
+    positions,
+    responses,
+)
 from sweep.experiments.dictionaries import Dictionary, DictionaryParameters, universal_dictionary
 from sweep.experiments.dissimilarities import DISSIMILARITY_VARIABLES, Metric, dissimilarity_matrix
 from sweep.experiments.flat_maps import MAP_VARIABLES, MapLayer, flat, geometry, summaries
@@ -28,6 +34,8 @@ class FeatureParameters(C2Parameters):
     """The layers to keep. S1 takes about 7 MB an image, and C1 85 kB."""
     positions: bool = False
     """Keep the band and the place at which each patch matches best."""
+    keep_dictionary: bool = False
+    """Keep C2's patches too, for `sweep.patches`; 10,000 take 19 MB."""
     summaries: Annotated[tuple[MapLayer, ...], _OneOrMore] = ()
     """Layers, of `s1` and `c1`, for which to keep each map's mean and maximum."""
     dissimilarities: Annotated[tuple[Layer, ...], _OneOrMore] = ()
@@ -84,6 +92,8 @@ def features(p: FeatureParameters, context: Context) -> list[Part]:
         parts.append(context.once(patch_labels, dictionary))
         if "c2" in p.layers:
             parts.append(c2)
+        if p.keep_dictionary:
+            parts += context.once(kept_patches, dictionary, p.filters)
         if p.positions:
             parts += context.once(positions, *search)
         if "c2" in p.dissimilarities:

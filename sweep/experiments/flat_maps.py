@@ -5,7 +5,6 @@ coordinates beside them are all that it takes to give them their shapes again.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -50,7 +49,9 @@ def geometry(layer: MapLayer, filters: Filters) -> Labels:
     return Labels(orientation=angles, band=range(len(pools)), band_pool=pools, band_step=steps)
 
 
-def flat(context: Context, images: Images, filters: Filters, layer: MapLayer) -> tuple[Mosaic, Labels]:
+def flat(
+    context: Context, images: Images, filters: Filters, layer: MapLayer
+) -> tuple[Mosaic, Labels]:
     """A layer's maps, in tiles of whole images, and where each image starts."""
     if layer == "s1":
         blocks = Nodes(_s1_blocks(images, filters))
@@ -80,16 +81,6 @@ def summaries(context: Context, images: Images, filters: Filters, layer: MapLaye
     return [
         Mosaic(f"{layer}_{name}", Nodes(statistic(block, i) for block in blocks), shape, "float32")
         for i, name in enumerate(_STATISTICS)
-    ]
-
-
-def unit_names(layer: MapLayer, filters: Filters, shape: tuple[int, int]) -> list[str]:
-    """A name for each of an image's flat values: its scale or band, angle, row and column."""
-    shapes = [shape] * len(filters.sizes_px) if layer == "s1" else filters.c1_shapes(*shape)
-    return [
-        f"{layer}_{level}_{angle:g}_{y}_{x}"
-        for level, (rows, columns) in enumerate(shapes)
-        for angle, y, x in product(filters.orientations_deg, range(rows), range(columns))
     ]
 
 

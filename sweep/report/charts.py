@@ -151,7 +151,7 @@ def _lines(axes: Axes, lines: list[Estimate], x: Dimension, label: str) -> None:
             figures.curve(axes, places, line, series=index)
         else:
             mean, se = line.mean.data, line.se.data
-            style = {"color": COLOURS[index], "rasterized": len(x) > 1000}
+            style: dict[str, Any] = {"color": COLOURS[index], "rasterized": len(x) > 1000}
             axes.plot(places, mean, **style)
             axes.fill_between(places, mean - se, mean + se, alpha=0.25, linewidth=0, **style)
     axes.set(xlabel=x.title if x.is_numeric or is_named else f"{x.title}, by rank", ylabel=label)

@@ -53,7 +53,10 @@ def _moments(values: xr.Variable, axes: tuple[int, ...]) -> Iterator[NDArray[Any
     total, squares, n = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
     with np.errstate(invalid="ignore", divide="ignore"):
         for slab in slabs(values.shape):
-            at = (*(slice(None) if axis in axes else part for axis, part in enumerate(slab)), ...)
+            at: Any = (
+                *(slice(None) if axis in axes else part for axis, part in enumerate(slab)),
+                ...,
+            )
             piece = values[slab].to_numpy().astype(float)
             present = ~np.isnan(piece)
             count = present.sum(axes, keepdims=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,13 +24,20 @@ if TYPE_CHECKING:
 
     from sweep.report.groups import Groups
 
+    #: By suffix.
+    Writers = dict[str, Callable[[Groups, Path], None]]
+
 _IN_MEMORY_BYTES = 2**27
 
 
-def write_dataset(
-    dataset: xr.Dataset, path: str | os.PathLike[str], *, force: bool = False
+def write_groups(
+    groups: Groups,
+    path: str | os.PathLike[str],
+    *,
+    force: bool = False,
+    writers: Writers | None = None,
 ) -> None:
-    """Write a dataset as .csv, .nc, .mat, .npz or .zarr, by the suffix of `path`.
+    """Write datasets as .csv, .nc, .mat, .npz or .zarr, by the suffix of `path`.
 
     A .mat or .npz file holds each variable and coordinate by name, with the same order of
     dimensions, and `about`, which names those dimensions and carries the attributes.
@@ -40,26 +47,24 @@ def write_dataset(
     SpecError
         If the path is taken and `force` is not set, or the format cannot hold the data.
     """
-    write_groups({"": dataset}, path, force=force)
-
-
-def write_groups(groups: Groups, path: str | os.PathLike[str], *, force: bool = False) -> None:
-    """Write several datasets to one file; see `write_dataset`."""
-    target = check_target(path, force=force)
+    writers = writers or WRITERS
+    target = check_target(path, force=force, writers=writers)
     with tempfile.TemporaryDirectory(prefix=".sweep-", dir=target.parent) as folder:
         partial = Path(folder, target.name)
-        _WRITERS[target.suffix.lower()](groups, partial)
-        if check_target(target, force=force).is_dir():
+        writers[target.suffix.lower()](groups, partial)
+        if check_target(target, force=force, writers=writers).is_dir():
             target.rename(Path(folder, "replaced"))
         partial.replace(target)
 
 
-def check_target(path: str | os.PathLike[str], *, force: bool = False) -> Path:
+def check_target(
+    path: str | os.PathLike[str], *, force: bool = False, writers: Collection[str] = ()
+) -> Path:
     """Refuse a path that cannot be written, as is best done before any long computation."""
     target = Path(path).expanduser()
-    suffix = target.suffix.lower()
-    if suffix not in _WRITERS:
-        raise SpecError(f"{path}: end the name with one of {', '.join(_WRITERS)}.")
+    suffix, suffixes = target.suffix.lower(), writers or WRITERS
+    if suffix not in suffixes:
+        raise SpecError(f"{path}: end the name with one of {', '.join(suffixes)}.")
     if not target.parent.is_dir():
         raise SpecError(f"{path}: there is no folder {target.parent}. Make it first.")
     is_export = suffix == ".zarr" and (target / "zarr.json").is_file()
@@ -170,7 +175,7 @@ def _json(value: object) -> str:
     return json.dumps(value, default=lambda number: np.asarray(number).tolist())
 
 
-_WRITERS: dict[str, Callable[[Groups, Path], None]] = {
+WRITERS: Writers = {
     ".csv": _write_csv,
     ".nc": _write_netcdf,
     ".mat": _write_mat,

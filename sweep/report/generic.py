@@ -17,6 +17,7 @@ from sweep.report.charts import SERIES, Dimension, draw_clouds, draw_facets
 from sweep.report.estimates import REPLICATES, Estimate, estimate, replicates
 from sweep.report.exhibits import Exhibit, Plate, attempt
 from sweep.report.groups import Groups
+from sweep.report.pictures import draw_pictures
 from sweep.report.summary import at, average, averaging, span
 
 _PANELS = 12
@@ -27,11 +28,14 @@ def plot(result: xr.Dataset | xr.DataTree | xr.DataArray, variable: str | None =
     """Draw a variable against the sweep's axes, as means with standard errors over replicates.
 
     `result` comes from `sweep.open`, whole or after a selection. `variable` is by default its
-    first measure.
+    first measure. Maps and patches, whose last dimensions are y and x, are drawn as pictures.
 
     >>> sweep.plot(results["banks"]).savefig("banks.svg")  # doctest: +SKIP
     """
     if isinstance(result, xr.DataArray):
+        if result.dims[-2:] == ("y", "x"):
+            with figures.house_style():
+                return draw_pictures(result)
         result = result.to_dataset(name=result.name or "value")
     groups = grouped.leaves(result) if isinstance(result, xr.DataTree) else {"": result}
     known = [name for name, each in grouped.variables(groups).items() if grouped.is_numeric(each)]

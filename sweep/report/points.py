@@ -14,5 +14,7 @@ def each_point(result: xr.Dataset, dims: Sequence[str]) -> Iterator[tuple[str, x
     for index in np.ndindex(*(result.sizes[dim] for dim in dims)):
         point = result.isel(dict(zip(dims, index, strict=True)))
         values = ((name, point[name].to_numpy().item()) for name in parameters)
-        words = (value if isinstance(value, str) else f"{name} {short(value)}" for name, value in values)
+        words = (
+            value if isinstance(value, str) else f"{name} {short(value)}" for name, value in values
+        )
         yield ", ".join(words), point

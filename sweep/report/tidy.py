@@ -87,11 +87,15 @@ def _column(
 def write_csv(datasets: Sequence[xr.Dataset], file: TextIO) -> None:
     """Numbers keep every digit, text is quoted, and a missing number is an empty field."""
     columns = header(datasets)
-    file.write(",".join(name if name.isidentifier() else _quoted(name) for name in columns) + "\n")
-    file.writelines(",".join(row) + "\n" for row in rows(datasets, columns, _fields))
+    file.write(csv_header(columns))
+    file.writelines(",".join(row) + "\n" for row in rows(datasets, columns, csv_fields))
 
 
-def _fields(values: NDArray[Any]) -> NDArray[Any]:
+def csv_header(columns: Iterable[str]) -> str:
+    return ",".join(name if name.isidentifier() else _quoted(name) for name in columns) + "\n"
+
+
+def csv_fields(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind == "f":
         return np.where(np.isnan(values), "", values.astype(str))
     spell = str if values.dtype.kind in "biu" else _quoted

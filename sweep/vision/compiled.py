@@ -25,4 +25,4 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a step that only kernels call. It is compiled into them, so the call costs nothing."""
-    return cast("Callable[P, R]", register_jitable(forceinline=True, error_model="numpy")(function))
+    return register_jitable(forceinline=True, error_model="numpy")(function)

@@ -54,7 +54,7 @@ def cut_patches(maps: Sequence[Sequence[FloatArray]], origins: IntArray, size: i
     patches = {}
     for image in np.unique(origins[:, 0]).tolist():
         bands = maps[image]
-        for index in np.flatnonzero(origins[:, 0] == image):
+        for index in np.flatnonzero(origins[:, 0] == image).tolist():
             _, band, top, left = origins[index]
             patch = bands[band][:, top : top + size, left : left + size]
             if origins[index].min() < 0 or patch.shape[1:] != (size, size):

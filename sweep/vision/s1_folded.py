@@ -68,7 +68,9 @@ def _plan(filters: Filters) -> Plan:
     split[abs(split) < 1e-13] = 0
 
     parts = np.zeros(split.shape[:3], np.intp)
-    sources, weights, tiles, depths = [], [], [], []
+    sources: list[IntArray] = []
+    tiles: list[tuple[int, int]] = []
+    weights, depths = [], []
     for fold in range(4):
         # With taps in order of the least radius that needs them, each part is a prefix.
         needed = np.where(split[:, :, fold].any(axis=1), radii[:, None], np.inf).min(axis=0)
@@ -115,7 +117,7 @@ def _find(part: FloatArray, distinct: list[FloatArray], start: int) -> tuple[int
 
 
 def respond(image: FloatArray, filters: Filters, rows: IntArray) -> FloatArray:
-    """S1 as (row, orientation, x), each row the maximum over the (scale, y) that `rows` sends there.
+    """S1 as (row, orientation, x), each row the maximum of the (scale, y) that `rows` sends there.
 
     The result is wider than the image, with zeros.
     """
@@ -153,7 +155,8 @@ def _blocks(width: int, radii: IntArray) -> IntArray:
     x = np.arange(-LANES, width, LANES) + np.arange(LANES)[:, None]
     room = np.minimum(x + LANES - 2, width - 1 - x).clip(0, radii.max())
     best = (room**2).sum(axis=1).argmin()
-    return np.column_stack([x[best].clip(0), room[best]])[room[best] >= radii.min()]
+    blocks: IntArray = np.column_stack([x[best].clip(0), room[best]])[room[best] >= radii.min()]
+    return blocks
 
 
 @inlined

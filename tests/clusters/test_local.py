@@ -90,7 +90,9 @@ def test_a_worker_with_another_version_is_named_before_any_computing(user):
     worker = user.wait_for(lambda: re.search(pattern, (user.folder / "log").read_text()))[1]
 
     profile = user.write("lab.yaml", kind="existing", address=address, certificate="cluster.pem")
-    assert f"worker {worker} has zarr 2.18.0" in user.refusal("run", user.toy(), "--cluster", profile)
+    assert f"worker {worker} has zarr 2.18.0" in user.refusal(
+        "run", user.toy(), "--cluster", profile
+    )
     assert not user.calls("ramp")
     scheduler.send_signal(signal.SIGTERM)
     user.wait_until_all_is_gone()

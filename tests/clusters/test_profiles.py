@@ -25,7 +25,9 @@ def test_init_writes_a_valid_profile_that_shows_every_key(kind, tmp_path, monkey
     assert CliRunner().invoke(cli.sweep, ["init", kind]).exit_code == 0
     assert profiles.find(kind).source == str(tmp_path / f"{kind}.yaml")
 
-    keys = set(profiles.KINDS[kind].model_fields) - ({"scheduler_walltime"} if kind == "pbs" else set())
+    keys = set(profiles.KINDS[kind].model_fields) - (
+        {"scheduler_walltime"} if kind == "pbs" else set()
+    )
     starts = (*(f"# {key}:" for key in keys), "#   - ")
     lines = bundled.cluster_files()[kind].read_text().splitlines()
     document = parse_yaml("\n".join(s[2:] if s.startswith(starts) else s for s in lines), kind)
@@ -75,7 +77,9 @@ def test_a_bad_profile_is_refused_in_one_line(document, message):
         ({"performance_report": "report.html", "detach": True}, "do not detach"),
     ],
 )
-def test_a_bad_choice_is_refused_before_anything_is_written(options, message, tmp_path, monkeypatch):
+def test_a_bad_choice_is_refused_before_anything_is_written(
+    options, message, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SpecError, match=message):
         sweep.run("demo", **options)
@@ -129,7 +133,7 @@ def test_a_certificate_is_private_and_a_wrong_file_is_named(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
     assert tls.security(str(path)).require_encryption
     path.write_text(path.read_text().partition("-----BEGIN PRIVATE")[0])
-    with pytest.raises(ClusterError, match="cluster.pem: not a certificate and its key"):
+    with pytest.raises(ClusterError, match=r"cluster\.pem: not a certificate and its key"):
         tls.security(str(path))
 
 

@@ -36,7 +36,9 @@ def node(lab):
     node.env["SLURM_CONF"] = str(node.folder / "slurm.conf")
     (node.folder / "key").write_bytes(os.urandom(64))
     files = "--socket=/run/munge.socket", "--pid-file=/run/munge.pid", "--seed-file=/run/munge.seed"
-    node.run("munged", "--force", f"--key-file={node.folder}/key", "--log-file=/run/munge.log", *files)
+    node.run(
+        "munged", "--force", f"--key-file={node.folder}/key", "--log-file=/run/munge.log", *files
+    )
     node.start("slurmctld", "-D", log="slurm.log")
     node.start("slurmd", "-D", log="slurm.log")
     node.wait_for(lambda: len(node.listening()) >= 2)

@@ -32,7 +32,8 @@ def start(pod, address=""):
     line = re.sub(r"tls://\\S+", address, line.replace("0.0.0.0", "127.0.0.1"))
     with open("pods.log", "a") as log, open("pods", "a") as pods:
         command = [sys.executable, "-m", *re.sub("878[67]", "0", line).split()]
-        print(subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True).pid, file=pods)
+        pod = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        print(pod.pid, file=pods)
 
 def ports():
     while not (found := re.search(r"Scheduler at: .*:(\\d+)\\n.*dashboard at: .*:(\\d+)",

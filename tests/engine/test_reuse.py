@@ -31,7 +31,9 @@ def test_a_new_axis_value_computes_only_its_points(bench):
     xr.testing.assert_equal(after.sel(y=0, x=[1, 2], drop=True), before)
 
 
-@pytest.mark.parametrize("change", [{"grid": {"x": [1]}}, {"grid": {"x": [1, 2]}, "params": {"y": 1}}])
+@pytest.mark.parametrize(
+    "change", [{"grid": {"x": [1]}}, {"grid": {"x": [1, 2]}, "params": {"y": 1}}]
+)
 def test_dropping_or_changing_values_needs_replace(bench, change):
     stored = bench.run(grid={"x": [1, 2]}).load()
     with pytest.raises(StoreError, match=r"drop or change.*--replace"):

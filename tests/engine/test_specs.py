@@ -23,7 +23,10 @@ def plan_text(folder, text, **options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (BANKS + "    grid: {sigam: [2]}", r"faces\.grid\.sigam: unknown key. Did you mean 'sigma'"),
+        (
+            BANKS + "    grid: {sigam: [2]}",
+            r"faces\.grid\.sigam: unknown key. Did you mean 'sigma'",
+        ),
         (BANKS + "    params: {Sigma: 2}", r"faces\.params\.Sigma: .*'sigma'"),
         (BANKS + "    parms: {}", r"faces\.parms: .*'params'"),
         (BANKS + "    grid: {sigma: [2, -1]}", r"faces\.grid\.sigma: should be greater.*not -1"),
@@ -42,7 +45,7 @@ def plan_text(folder, text, **options):
         (BANKS + "    zip: {sigma: [1, 2]}", "write `zip"),
         (BANKS + "    sample: {s: {n: 3, sigma: {normal: [1, 2]}}}", "`uniform`"),
         (BANKS + "    grid: {separation: [900]}", r"faces \(separation=900\): lobes"),
-        (BANKS + "    images: orl", "line 5: found duplicate key \"images\". Keep one"),
+        (BANKS + "    images: orl", 'line 5: found duplicate key "images". Keep one'),
         (BANKS.replace("demo", "nowhere"), "nowhere"),
         (BANKS.replace("filter_banks", "filterbanks"), r"faces\.experiment: .*'filter_banks'"),
         (BANKS.replace("    images: demo\n", ""), r"faces\.images: is required"),
@@ -104,7 +107,9 @@ def test_an_optional_sweep_without_its_images_is_skipped_unless_it_is_all_there_
 
 
 def test_a_dict_may_hold_ranges_and_arrays(bench):
-    plan = bench.plan(grid={"x": np.linspace(0, 1, 3), "size": range(1, 3), "y": {"range": [4, 9, 2]}})
+    plan = bench.plan(
+        grid={"x": np.linspace(0, 1, 3), "size": range(1, 3), "y": {"range": [4, 9, 2]}}
+    )
     assert plan.sweeps[0].shape == (3, 2, 3)
 
 

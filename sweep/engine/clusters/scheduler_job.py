@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sweep.engine import runs
 from sweep.engine.clusters import dashboard, processes
@@ -52,7 +53,9 @@ class _Scheduled(Batch):
 
     def _submit(self) -> str:
         own = {"job_name": self._job_name, "walltime": self.profile.scheduler_walltime}
-        options = job_options(self.profile, self.home) | own | {"cores": 1, "memory": _MEMORY}
+        options: dict[str, Any] = (
+            job_options(self.profile, self.home) | own | {"cores": 1, "memory": _MEMORY}
+        )
         folder = shlex.quote(str(self.home.folder))
         script = [
             "#!/usr/bin/env bash",

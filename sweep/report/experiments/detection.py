@@ -59,7 +59,9 @@ def _roc_curves(name: str, result: xr.Dataset, arms: list[str]) -> Plate:
     columns = min(len(views), 3)
     figure, axes = panels(-(-len(views) // columns), columns, size=(3, 2.8))
     for panel, (title, view) in zip(axes, views, strict=False):
-        for series, (label, arm) in enumerate(each_point(view, [d for d in arms if d not in across])):
+        for series, (label, arm) in enumerate(
+            each_point(view, [d for d in arms if d not in across])
+        ):
             draw_roc(panel, arm, series, short(label, 40))
         panel.set_title(short(view.category.item() if across else title))
     for unused in axes[len(views) :]:
@@ -92,7 +94,9 @@ def _picks(name: str, result: xr.Dataset) -> Plate:
             picture.add_artist(
                 Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, lw=1.3)
             )
-            patch = point.picked_patch[pick].dropna("patch_y", how="all").dropna("patch_x", how="all")
+            patch = (
+                point.picked_patch[pick].dropna("patch_y", how="all").dropna("patch_x", how="all")
+            )
             _ellipses(cell, patch.to_numpy(), point.picked_orientation.to_numpy(), scale)
             for spine in cell.spines.values():
                 spine.set(visible=True, color=colour, linewidth=1.5)
@@ -108,7 +112,7 @@ def _picks(name: str, result: xr.Dataset) -> Plate:
 def _ellipses(axes: Axes, patch: FloatArray, angles: FloatArray, scale: ScalarMappable) -> None:
     order = np.argsort(patch, axis=None)  # The strongest are drawn last, on top.
     orientation, y, x = np.unravel_index(order, patch.shape)
-    # At 0° the stripes are vertical. y runs down the page, so the angle's sign is that of the image.
+    # At 0° the stripes are vertical, and y runs down the page.
     marks = EllipseCollection(
         0.28,
         0.95,

@@ -24,7 +24,9 @@ def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
 
 def _curves(name: str, label: str, point: xr.Dataset) -> Plate:
     curves = {"grating": point.frequency_curve}
-    curves |= {f"turned {s}": point.orientation_curve.sel(stimulus=s) for s in point.stimulus.values}
+    curves |= {
+        f"turned {s}": point.orientation_curve.sel(stimulus=s) for s in point.stimulus.values
+    }
     figure, axes = panels(1, len(curves), size=(2.4, 2.3), sharey=True)
     colours = colormaps["cividis"](np.linspace(0, 0.9, point.sizes["unit"]))
     for panel, (title, values) in zip(axes, curves.items(), strict=True):
@@ -50,5 +52,7 @@ def _widths(name: str, points: list[tuple[str, xr.Dataset]]) -> Listing:
         half = point.sel(level=0.5)
         widths = [*half.orientation_bandwidth.transpose("stimulus", ...), half.frequency_bandwidth]
         rows.append([label, point.sizes["unit"], *map(spread, widths)])
-    caption = "Full widths at half the peak, in orientation and frequency: median and range of units."
+    caption = (
+        "Full widths at half the peak, in orientation and frequency: median and range of units."
+    )
     return Listing(name, caption, header, rows)

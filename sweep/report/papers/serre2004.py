@@ -3,7 +3,7 @@
 Figure 3, the ROC curves and the confusion matrix come with their sweeps.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import xarray as xr
@@ -35,7 +35,7 @@ _ACCURACY = "equilibrium accuracy"
 
 
 def exhibits(results: Results) -> Iterator[Exhibit]:
-    makers = {
+    makers: dict[str, Callable[[str, Results], Exhibit]] = {
         "figure5": _figure5,
         "figure5_controls": _controls,
         "figure6": _figure6,
@@ -61,7 +61,10 @@ def _figure5(name: str, results: Results) -> Listing:
         memo = FIGURE_5.get(label, {})
         row = [label, result.sizes.get("split", 1), memo.get("benchmark", "")]
         for kind in CLASSIFIERS:
-            row += [" / ".join(map(str, memo.get(kind, ()))), _measures(result.sel(classifier=kind))]
+            row += [
+                " / ".join(map(str, memo.get(kind, ()))),
+                _measures(result.sel(classifier=kind)),
+            ]
         rows.append(row)
     arms = [f"{title}, {whose}" for title in CLASSIFIERS.values() for whose in ("memo", "ours")]
     caption = (
@@ -92,7 +95,9 @@ def _controls(name: str, results: Results) -> Listing:
     return Listing(name, caption, ["features", "splits", *sets], rows)
 
 
-def _curves(axes: Axes, values: xr.DataArray, along: str, *, named: bool = True, **style: str) -> None:
+def _curves(
+    axes: Axes, values: xr.DataArray, along: str, *, named: bool = True, **style: str
+) -> None:
     for series, category in enumerate(values.category.to_numpy()):
         found = estimate(values.sel(category=category))
         label = short(category) if named else None
@@ -106,7 +111,9 @@ def _by_feature_count(name: str, caption: str, c2: xr.Dataset, sift: xr.Dataset 
     _curves(axes, c2.equilibrium_accuracy, "feature_count")
     if sift is not None:
         accuracy = sift.equilibrium_accuracy
-        _curves(axes, accuracy, "feature_count", named=False, linestyle=":", markerfacecolor="white")
+        _curves(
+            axes, accuracy, "feature_count", named=False, linestyle=":", markerfacecolor="white"
+        )
     axes.set_xlabel("features")
     axes.legend()
     return Plate(name, f"{caption} Mean ± s.e. of {c2.sizes['subset']} random subsets.", figure)
@@ -151,15 +158,17 @@ def _figure8(name: str, results: Results) -> Plate:
     figure.supxlabel(_ACCURACY, fontsize="medium")
     figure.supylabel("categories", fontsize="medium")
     caption = (
-        f"Figure 8. Each category's mean over {results['figure8'].sizes['split']} splits. A category "
-        "is left out of a row if that many training images leave it none to test."
+        f"Figure 8. Each category's mean over {results['figure8'].sizes['split']} splits. "
+        "A category is left out of a row if that many training images leave it none to test."
     )
     return Plate(name, caption, figure)
 
 
 def _table2(name: str, results: Results) -> Listing:
     ranked = ranking(results)
-    splits = stored(results, "figure8").equilibrium_accuracy.sel(classifier="boost", train_images=30)
+    splits = stored(results, "figure8").equilibrium_accuracy.sel(
+        classifier="boost", train_images=30
+    )
 
     def ours(category: str) -> str:
         mean, se, _ = estimate(100 * splits.sel(category=category))
@@ -192,7 +201,9 @@ def _figure9_objects(name: str, results: Results) -> Plate:
         panel.set(title=title, xlabel=f"SIFT, {_ACCURACY}", aspect="equal")
     axes[0].set_ylabel(f"C2, {_ACCURACY}")
     axes[1].legend(title="training images", loc="lower right", ncols=2, columnspacing=0.5)
-    caption = f"Figure 9, right. One mark for each of {c2.sizes['category']} categories and each size."
+    caption = (
+        f"Figure 9, right. One mark for each of {c2.sizes['category']} categories and each size."
+    )
     return Plate(name, caption, figure)
 
 

@@ -1,0 +1,48 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from sweep.errors import SpecError
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def together(*options: Decorator) -> Decorator:
+    def apply(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def settings(help: str) -> Decorator:
+    """`--set KEY=VALUE`, which arrives as the dict `overrides`."""
+    return click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", callback=_overrides, help=help
+    )
+
+
+def _overrides(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, Any]:
+    from sweep.engine.spec import parse_override
+
+    return dict(map(parse_override, items))
+
+
+def _copies(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str]:
+    copies = {}
+    for item in items:
+        name, _, path = item.partition("=")
+        if not (name and path):
+            raise SpecError(f"--data {item}: write NAME=PATH, such as orl=~/att_faces.")
+        copies[name] = path
+    return copies
+
+
+data = click.option(
+    "--data", multiple=True, metavar="NAME=PATH", callback=_copies, help="Where a named set lies."
+)
+force = click.option("--force", is_flag=True, help="Replace FILE if it is there.")
