@@ -2,7 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
+
+from sweep.cli import sweep as group
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -38,3 +41,14 @@ def client(tmp_path_factory):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def command():
+    """Runs a command in this process. Gives its output, and the error that it ended in."""
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(group, list(map(str, arguments)))
+        return result.output, result.exception
+
+    return invoke

@@ -17,6 +17,8 @@ from sweep.images.files import File, Unusable
 GreyImage = NDArray[np.float32]
 T = TypeVar("T")
 
+_SKIPPING = "To go on without, set `skip_bad_images: true` in a sweep, or give --skip-bad-images."
+
 
 class BadImages(DataError):
     """Some files cannot be used. `problems` maps each one's name to the cause and the remedy."""
@@ -34,8 +36,8 @@ class BadImages(DataError):
     def __str__(self) -> str:
         lines = [f"{name}: {cause}" for name, cause in self.problems.items()]
         if len(lines) == 1:
-            return lines[0]
-        return "\n  ".join([f"{len(lines)} images cannot be used:", *lines])
+            return f"{lines[0]} {_SKIPPING}"
+        return "\n  ".join([f"{len(lines)} images cannot be used:", *lines]) + f"\n{_SKIPPING}"
 
 
 class Listed(NamedTuple):

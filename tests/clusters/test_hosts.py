@@ -104,7 +104,8 @@ def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
     assert re.search(r"worker tls://10.99.0.[34]:\d+ does not see what was written", refusal)
     assert not (head.folder / "tasks").exists()
 
-    desk.sweep(*command, "--store", "s3://bucket/out.zarr", "--detach")
+    submitted = desk.sweep(*command, "--store", "s3://bucket/out.zarr", "--detach")
+    assert "ssh -N -L 8787:127.0.0.1:8787 head" in submitted
     desk.sweep("status", "s3://bucket/out.zarr", "--watch")
     assert_as_local(desk.fetch("s3://bucket/out.zarr"), desk.folder / "both.yaml")
 
@@ -117,7 +118,12 @@ def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
         assert key.splitlines()[-3].encode() not in path.read_bytes()
 
     # Every port that is not on loopback turns away plain TCP, and any other certificate.
-    exposed = [a for host in (head, workers[0]) for a in host.listening() if "127.0.0.1" not in a]
+    exposed = {
+        f"{host.address}:{address.rpartition(':')[2]}"
+        for host in (head, workers[0])
+        for address in host.listening()
+        if not address.startswith("127.0.0.1")
+    }
     assert len(exposed) == 3  # The scheduler, a nanny and its worker.
     desk.sweep("cluster", "certificate", "other.pem")
     (desk.folder / "public.pem").write_text(key.partition("-----BEGIN PRIVATE")[0])
@@ -130,9 +136,10 @@ def test_a_sweep_through_sshd(lab, assert_as_local):
         node.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name)
     (desk.folder / "known").write_text("node " + (node.folder / "host-key.pub").read_text())
     node.run("mkdir", "/run/sshd")
-    node.hide("/root")  # The shell there reads none of this machine's start-up files.
     settings = f"HostKey={node.folder}/host-key", f"AuthorizedKeysFile={node.folder}/user-key.pub"
-    options = (f"-o{each}" for each in (*settings, "StrictModes=no", "UsePAM=no"))
+    # With a home of its own, the shell there reads none of this machine's start-up files.
+    settings += f"SetEnv=HOME={node.folder}", "StrictModes=no", "UsePAM=no"
+    options = (f"-o{each}" for each in settings)
     node.start("/usr/sbin/sshd", "-D", "-e", "-f", "/dev/null", *options)
     node.wait_for(node.listening)
 

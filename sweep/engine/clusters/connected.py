@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import socket
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +54,10 @@ class Connected:
         return Capacity(threads or 1, min(limits, default=sys.maxsize))
 
     def dashboard(self) -> str:
-        return self._dashboard or str(self._client.dashboard_link)
+        link = self._dashboard
+        with suppress(ImportError):  # The scheduler has no rfsweep, as the run will soon say.
+            link = link or self._client.run_on_scheduler(loopback_link)
+        return str(link or self._client.dashboard_link)
 
     def start_driver(self, ticket: Ticket, status: Status) -> None:
         from sweep.engine.clusters.dashboard import follow
@@ -75,6 +80,19 @@ class Connected:
         # Dask's context manager would need one client, the default one, for the whole run.
         scheduler: Any = self._client.scheduler
         return str(self._client.sync(scheduler.performance_report, mode="inline", **since))
+
+
+def loopback_link(dask_scheduler: Scheduler, via: str = "") -> str:
+    """The link to a dashboard that is on loopback, which Dask's own gets wrong; or nothing."""
+    server = dask_scheduler.http_server
+    if server.address != "127.0.0.1":
+        return ""
+    link = f"http://127.0.0.1:{server.port}/status"
+    if dask_scheduler.address.startswith("tcp://127.0.0.1:") and "SSH_CONNECTION" not in os.environ:
+        return link
+    jump = f"-J {via} " if via else ""
+    tunnel = f"ssh -N -L {server.port}:127.0.0.1:{server.port} {jump}{socket.gethostname()}"
+    return f"{link} (from another machine, first run: {tunnel})"
 
 
 def is_driving() -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import socket
 import subprocess
 import time
@@ -14,7 +13,7 @@ from distributed import Nanny, Scheduler, SpecCluster
 from distributed.utils import get_ip_interface
 
 from sweep.engine.clusters import profiles, servers, tls
-from sweep.engine.clusters.connected import Contact, is_driving
+from sweep.engine.clusters.connected import Contact, is_driving, loopback_link
 from sweep.engine.clusters.homes import Home
 from sweep.errors import ClusterError
 
@@ -67,13 +66,8 @@ class Manager(ABC, Generic[AnyProfile]):
 
     def _announce(self, *, via: str = "") -> None:
         scheduler = self._cluster.scheduler
-        is_secure, port = scheduler.address.startswith("tls:"), scheduler.http_server.port
-        link = f"http://127.0.0.1:{port}/status"
-        if is_secure or "SSH_CONNECTION" in os.environ:
-            jump = f"-J {via} " if via else ""
-            tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {jump}{socket.gethostname()}"
-            link += f" (from another machine, first run: {tunnel})"
-        certificate = str(self.home.certificate) if is_secure else None
+        link = loopback_link(scheduler, via)
+        certificate = str(self.home.certificate) if scheduler.address.startswith("tls:") else None
         self.home.set_contact(Contact(scheduler.address, certificate, dashboard=link))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import signal
 import sys
 import threading
@@ -40,10 +41,10 @@ _DEFAULTS = {
 def configure() -> None:
     """The user's own Dask configuration overrides the defaults, but not the rest."""
     dask.config.update_defaults({"distributed": _DEFAULTS})
-    origins = "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin"
+    # Bokeh's own setting overrides Dask's, and alone allows any port, as a tunnel needs.
+    os.environ["BOKEH_ALLOW_WS_ORIGIN"] = "127.0.0.1,localhost"
     dask.config.set(
         {
-            origins: ["127.0.0.1:*", "localhost:*"],  # Any port: a tunnel may change it.
             "distributed.worker.http.routes": [],
             "temporary-directory": processes.scratch(),
         }
