@@ -198,4 +198,4 @@ def test_the_pages_in_a_browser(lab):
     assert "<b>" not in page
     assert re.search(r'<td>value</td>\s*<td class="number">306</td>', page)
     assert '<p id="gone" hidden' in page
-    assert 'class="bk-Tabs"' in rendered(f"file://{desk.folder}/report.html")
+    assert '<div class="bk-Tabs' in rendered(f"file://{desk.folder}/report.html")

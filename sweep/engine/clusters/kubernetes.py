@@ -53,7 +53,7 @@ def resources(profile: profiles.Kubernetes, name: str, certificate: str) -> list
     service = {
         "type": "ClusterIP",
         "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
-        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": _PORT, "targetPort": _PORT}],
+        "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": _PORT, "targetPort": "tcp-comm"}],
     }
     metadata = {"name": name, "namespace": profile.namespace}
     return [

@@ -114,8 +114,8 @@ def _ellipses(axes: Axes, patch: FloatArray, angles: FloatArray, scale: ScalarMa
     orientation, y, x = np.unravel_index(order, patch.shape)
     # At 0° the stripes are vertical, and y runs down the page.
     marks = EllipseCollection(
-        0.28,
-        0.95,
+        np.full(patch.size, 0.28),
+        np.full(patch.size, 0.95),
         -angles[orientation],
         units="xy",
         offsets=np.column_stack([x, y]),
