@@ -19,7 +19,7 @@ def s1(image: ArrayLike, filters: Filters = Filters()) -> FloatArray:
     pixels = _checked(image)
     height, width = pixels.shape
     rows = np.arange(len(filters.sizes_px) * height).reshape(-1, height)
-    found = respond(pixels, filters, rows)[..., :width]
+    found = respond(pixels, filters, rows)
     maps = found.reshape(*rows.shape, -1, width).swapaxes(1, 2).copy()
     maps[maps < NOISE] = 0
     return maps
@@ -39,7 +39,7 @@ def c1(image: ArrayLike, filters: Filters = Filters()) -> list[FloatArray]:
     strips = np.gcd(filters.pool_px, filters.steps_px)
     edges = np.cumsum([0, *-(-height // strips)])
     rows = edges[:-1, None] + np.arange(height) // strips[:, None]
-    pooled = respond(pixels, filters, rows.repeat(filters.scales_per_band, axis=0))
+    pooled = respond(pixels, filters, rows.repeat(filters.scales_per_band, axis=0)).copy()
 
     bands = []
     shapes = filters.c1_shapes(height, width)
