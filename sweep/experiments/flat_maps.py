@@ -70,7 +70,7 @@ def summaries(context: Context, images: Images, filters: Filters, layer: MapLaye
     if layer == "s1":
         blocks = [
             s1_summaries(block, filters).costing(
-                3 * s1_seconds(images.pixels(rows), filters),
+                2 * s1_seconds(images.pixels(rows), filters),
                 disk=8 * len(rows) * levels * shape[2],
                 memory=12 * levels * shape[2] * max(images.pixels([row]) for row in rows),
             )
@@ -118,5 +118,5 @@ def _s1_blocks(images: Images, filters: Filters) -> Iterator[Node]:
         for start in range(0, len(span), step):
             rows = span[start : start + step]
             size = 4 * depth * images.pixels(rows)
-            seconds = 3 * s1_seconds(images.pixels(rows), filters)
+            seconds = 2 * s1_seconds(images.pixels(rows), filters)
             yield hmax_s1(images.pick(rows), filters).costing(seconds, disk=size, memory=4 * size)

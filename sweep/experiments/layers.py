@@ -16,7 +16,7 @@ from sweep.vision.arrays import FloatArray
 from sweep.vision.gabor import Filters
 
 _MEMO = Filters()
-_SECONDS_PER_RESPONSE = 1.2e-9
+_SECONDS_PER_RESPONSE = 3.3e-9
 
 Pixels = Annotated[int, Field(ge=1, le=1001)]
 
