@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/sweep run demo
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

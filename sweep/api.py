@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +64,8 @@ def plan(
     target.is_created()  # Refuses a folder of other files before any image is read.
     # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
     context = Context.at(Path.cwd() if base == bundled.PIPELINES else base, data)
-    return make_plan(target, *expand(spec, context, find_experiment))
+    with _without_collection():
+        return make_plan(target, *expand(spec, context, find_experiment))
 
 
 def run(
@@ -127,6 +130,18 @@ def run(
 def open(store: PathLike, *, chunks: Any = None) -> Results:
     """The results in a store, by name. `chunks` is xarray's: `{}` gives Dask arrays."""
     return Results(Store.existing(store), chunks)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Planning makes millions of objects and no garbage, which the collector would keep seeking."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _find(pipeline: PathLike) -> Path:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from pydantic import Field
@@ -91,21 +92,23 @@ class Design:
 
 def load_design(p: DesignParameters, context: Context, images: Images, split: int | None) -> Design:
     """The design for one random split, or with None, one that keeps the set's own order."""
-    change = Perturbation(**{field.name: getattr(p, field.name) for field in fields(Perturbation)})
     conditions = p.train_condition, p.test_condition
-    return context.once(_design, context, images, conditions, change, p.seed, split)
+    return context.once(_design, context, images, conditions, _amounts(p), p.seed, split)
+
+
+_amounts = attrgetter(*(field.name for field in fields(Perturbation)))
 
 
 def _design(
     context: Context,
     images: Images,
     conditions: tuple[str | None, str | None],
-    change: Perturbation,
+    amounts: tuple[float, ...],
     seed: int,
     split: int | None,
 ) -> Design:
     pools = context.once(_pools, images, *conditions, seed, split)
-    if not change.is_identity:
+    if not (change := Perturbation(*amounts)).is_identity:
         images = context.once(Images.with_perturbed, images, change, seed)
     return Design(images, pools, seed, split)
 

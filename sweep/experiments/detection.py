@@ -105,7 +105,8 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
 
     train, test = positives.train + negatives.train, positives.test + negatives.test
     rows = np.array(train + test)
-    is_target = np.isin(rows, positives.train + positives.test)
+    counts = positives.train, negatives.train, positives.test, negatives.test
+    is_target = np.repeat([True, False, True, False], list(map(len, counts)))
     nest = _nest(p, context, design, len(positives.train), negatives)
     stream = p.category, p.split
     table = represent(p, context, design.images, train + test, positives.train, stream, nest)

@@ -120,8 +120,9 @@ class Images:
 def pick(blocks: Nodes, starts: Sequence[int], wanted: IntArray) -> Node:
     """Items by their place in the blocks' concatenation. It depends only on the blocks it reads."""
     holder = np.searchsorted(starts, wanted, side="right") - 1
-    needed, local = np.unique(holder, return_inverse=True)
-    return picked(Nodes(blocks[index] for index in needed), local, wanted - np.take(starts, holder))
+    needed = np.flatnonzero(np.bincount(holder))
+    sources = Nodes(blocks[index] for index in needed.tolist())
+    return picked(sources, needed.searchsorted(holder), wanted - np.take(starts, holder))
 
 
 def load_images(p: ImageParameters, context: Context) -> Images:

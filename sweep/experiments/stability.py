@@ -37,7 +37,7 @@ VARIABLES = {
         "Pearson's r between a person's responses before and after the change, mean over people",
         ("condition",),
     ),
-    "floor": Variable("the same r between different people", ("condition",)),
+    "floor": Variable("Pearson's r between different people", ("condition",)),
     "people": Variable("number of people seen in both conditions", ("condition",)),
     "variance": Variable("variance over people's reference images, mean over operators"),
     "operator_variance": Variable(

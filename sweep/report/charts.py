@@ -104,7 +104,9 @@ def draw_facets(
     for axes, place, *parts in zip(
         panels, places, *(part[..., order] for part in cube), strict=True
     ):
-        titles = (f"{d.title} = {d.names()[i]}" for d, i in zip(facets, place, strict=True))
+        titles = (
+            f"{', '.join(d.settings)} = {d.names()[i]}" for d, i in zip(facets, place, strict=True)
+        )
         axes.set_title("\n".join(titles))
         lines = [Estimate(*row) for row in zip(*parts, strict=True)] if not is_map else []
         if series and is_map:

@@ -1,5 +1,6 @@
 """Separate test hosts: TLS and S3 with no shared disk, a real sshd, and a real browser."""
 
+import json
 import re
 import sys
 
@@ -64,6 +65,26 @@ import s3fs, sys
 s3 = s3fs.S3FileSystem()
 s3.mkdirs("bucket", exist_ok=True)
 open("bucket", "wb").write(b"".join(map(s3.cat_file, s3.find("bucket"))))
+"""
+
+BROWSE = """
+import json, shutil, sys
+from playwright.sync_api import sync_playwright
+
+NAMES = "[...Bokeh.documents[0].all_models].flatMap(model => [...model.data?.name ?? []])"
+site, report = sys.argv[1:]
+with sync_playwright() as driver:
+    page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page.goto(f"{site}/status")
+    page.wait_for_selector("canvas")
+    page.wait_for_function(f"{NAMES}.includes('measure')")
+    tasks = page.evaluate(NAMES)
+    page.click("text=Sweeps")
+    page.wait_for_event("response", lambda reply: reply.request.resource_type == "fetch")
+    sweeps = page.inner_text("body")
+    page.goto(report)
+    page.wait_for_selector("text=Dask Performance Report")
+print(json.dumps([sweeps, tasks]))
 """
 
 
@@ -188,14 +209,9 @@ def test_the_pages_in_a_browser(lab):
     command = "run", desk.write("toy.yaml", sweeps={"toy": spec}), "--cluster", profile
     desk.refusal(*command, "--performance-report", "report.html")
 
-    def rendered(url):
-        quiet = "--disable-background-networking", "--disable-component-update", "--disable-sync"
-        browser = "chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run"
-        return desk.run(*browser, *quiet, "--virtual-time-budget=2500", "--dump-dom", url)
-
-    page = rendered(f"{site}/sweeps")  # By now its script has refreshed it.
-    assert "&lt;b&gt;x&lt;/b&gt;" in page
-    assert "<b>" not in page
-    assert re.search(r'<td>value</td>\s*<td class="number">306</td>', page)
-    assert '<p id="gone" hidden' in page
-    assert '<div class="bk-Tabs' in rendered(f"file://{desk.folder}/report.html")
+    shown = desk.run(sys.executable, "-c", BROWSE, site, f"file://{desk.folder}/report.html")
+    sweeps, tasks = json.loads(shown.splitlines()[-1])
+    assert "tag=<b>x</b>" in sweeps
+    assert re.search(r"value\s+306\s+2", sweeps)
+    assert "no longer answers" not in sweeps
+    assert {"ramp", "measure"} <= set(tasks)

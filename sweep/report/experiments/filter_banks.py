@@ -51,6 +51,9 @@ def legend(axes: Axes, columns: int = 3) -> None:
     """The labels of one panel, if it has any, above the whole figure."""
     handles, labels = axes.get_legend_handles_labels()
     if labels:
+        # About 15 letters to the inch, and 8 for each marker.
+        room = int(15 * axes.figure.bbox.width / axes.figure.dpi) // (max(map(len, labels)) + 8)
+        columns = max(1, min(columns, room))
         axes.figure.legend(
             handles, labels, loc="outside upper center", ncols=columns, fontsize="small"
         )

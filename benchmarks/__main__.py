@@ -1,0 +1,50 @@
+"""Time rfsweep beside its yardsticks, and print a Markdown table. Use an idle machine."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import balas, boosting, engine, growth, hmax, interfaces, peer
+from benchmarks.timing import Bench, Row
+
+GROUPS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (hmax, balas, boosting, peer, interfaces, engine, growth)
+}
+
+
+def line(row: Row) -> str:
+    ratio = row.yardstick / row.ours
+    target = f"{row.target:g}×{'' if ratio >= row.target else ', missed'}" if row.target else ""
+    values = (f"{value:.3g} {row.unit}" for value in (row.ours, row.yardstick))
+    return f"| {' | '.join([row.job, row.against, *values, f'{ratio:.3g}×', target])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="small inputs, for a rough idea")
+    parser.add_argument("--peer", type=Path, help="a checkout of wmvanvliet/pytorch_hmax")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"no group is named {min(unknown)}")
+    shared = Path(os.environ.get("SWEEP_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (shared / "baselines.py").is_file():
+        parser.error(f"{shared} has no baselines.py; set SWEEP_TEST_DATA")
+
+    print("| Job | Against | Ours | Yardstick | Ratio | Target |\n|---|---|--:|--:|--:|---|")
+    for name in options.groups or GROUPS:
+        scratch = Path(tempfile.mkdtemp(prefix="sweep-benchmark-"))
+        bench = Bench(shared.resolve(), scratch, options.quick, options.peer, options.peer_python)
+        try:
+            for row in GROUPS[name].measure(bench):
+                print(line(row), flush=True)
+        finally:
+            shutil.rmtree(scratch)
+
+
+main()
