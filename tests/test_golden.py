@@ -23,7 +23,7 @@ FEW = {"category": "china1", "negatives": "hopper1", "references": 10, "rounds":
 LAYERS = {"layers": ["s1", "c1", "c2"], "summaries": ["s1", "c1"], "dissimilarities": "c2"}
 POINTS = [
     ("features", {**C2, **LAYERS, "positions": True, "keep_dictionary": True}),
-    ("features", {**C2, "dictionary": "patches.npz"}),
+    ("features", {**C2, "dictionary": "patches.npz", "semisaturation": 0.1}),
     ("detection", {**FEW, "classifier": "boost", "picks": 2, "noise": 5}),
     ("detection", {**FEW, "patches_per_image": 2, "train_images": 2, "pooling": "regional"}),
     ("detection", {**FEW, "train_images": 10, "too_few": "missing"}),

@@ -15,7 +15,7 @@ from sweep.engine.stages import Keyed, Node, content_key, stage
 from sweep.engine.streams import rng
 from sweep.errors import SpecError
 from sweep.experiments.inputs import ImageParameters, Images, images_at
-from sweep.experiments.layers import FilterParameters, c1_blocks
+from sweep.experiments.layers import C1Parameters, c1_blocks
 from sweep.images import read_patches
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.dictionary import cut_patches, draw_origins
@@ -27,7 +27,7 @@ Groups = list[dict[str, Any]]
 Stream = tuple[str | int, ...]
 
 
-class DictionaryParameters(FilterParameters, ImageParameters):
+class DictionaryParameters(C1Parameters, ImageParameters):
     height_px: int | None = Field(140, ge=1, le=10_000)
     """Resize every image to this height, keeping its aspect; null leaves them as they are."""
     dictionary: str = "universal"

@@ -1,7 +1,7 @@
 """S1 and C1 of an image set, as stages."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated, Any
@@ -46,7 +46,17 @@ class FilterParameters(Parameters):
         return _checked_filters(_filter_values(self))
 
 
-_filter_values = attrgetter(*(field.name for field in fields(Filters)))
+class C1Parameters(FilterParameters):
+    semisaturation: float | None = Field(None, ge=1e-4)
+    """Divide each C1 unit by this plus the norm over the orientations at its place, which discounts
+    contrast. The memo does not."""
+
+    @property
+    def filters(self) -> Filters:
+        return _checked_filters((*_filter_values(self), self.semisaturation))
+
+
+_filter_values = attrgetter(*(field.name for field in fields(Filters)[:-1]))
 
 
 @lru_cache(maxsize=1024)
@@ -81,6 +91,13 @@ def hmax_c1(images: Sequence[FloatArray], filters: Filters) -> list[list[FloatAr
     return [c1(image, filters) for image in images]
 
 
+@stage(version=1, kind="inline")
+def normalised_c1(block: Sequence[Sequence[FloatArray]], constant: float) -> list[list[FloatArray]]:
+    from sweep.vision.hmax import normalise
+
+    return [normalise(bands, constant) for bands in block]
+
+
 @stage(version=1)
 def hmax_s1(images: Sequence[FloatArray], filters: Filters) -> list[FloatArray]:
     from sweep.vision.hmax import s1
@@ -94,6 +111,9 @@ def _c1_units(images: Images, filters: Filters) -> list[int]:
 
 
 def _c1_blocks(context: Context, images: Images, filters: Filters) -> Nodes:
+    if filters.semisaturation:
+        plain = c1_blocks(context, images, replace(filters, semisaturation=None))
+        return Nodes(normalised_c1(block, filters.semisaturation) for block in plain)
     units = c1_units(context, images, filters)
     nodes = []
     for block, rows in zip(images.blocks, images.spans(), strict=True):

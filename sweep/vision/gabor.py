@@ -41,7 +41,8 @@ class Filters:
     σ is `sigma_ratio` wavelengths across the stripes and `1 / aspect` times that along them.
 
     Band b is the maximum over `scales_per_band` consecutive scales and over squares of
-    `pool_px[b]`, one every `pool_px[b] // pool_overlap` pixels.
+    `pool_px[b]`, one every `pool_px[b] // pool_overlap` pixels. With a `semisaturation`, which the
+    memo lacks, each unit is then divided by that plus the norm over the orientations at its place.
 
     >>> Filters().c1_shapes(140, 180)[:2]
     [(35, 45), (28, 36)]
@@ -56,6 +57,7 @@ class Filters:
     scales_per_band: int = 2
     pool_px: tuple[int, ...] = tuple(range(8, 24, 2))
     pool_overlap: int = 2
+    semisaturation: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("sizes_px", "orientations_deg", "pool_px"):
@@ -71,6 +73,8 @@ class Filters:
             self._require(name, Real)
         self._require("sigma_ratio", Real, at_least=0.001)
         self._require("aspect", Real, at_least=0)
+        if self.semisaturation is not None:
+            self._require("semisaturation", Real, at_least=1e-4)
 
         scales, bands = len(self.sizes_px), len(self.pool_px)
         if any(size % 2 == 0 for size in self.sizes_px):

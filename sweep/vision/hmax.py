@@ -1,5 +1,7 @@
 """HMAX's S1 and C1 layers (Serre, Wolf & Poggio 2004)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -46,7 +48,12 @@ def c1(image: ArrayLike, filters: Filters = Filters()) -> list[FloatArray]:
     for band, sizes in enumerate(zip(filters.pool_px, filters.steps_px, strips, strict=True)):
         bands.append(np.empty((len(filters.orientations_deg), *shapes[band]), np.float32))
         _pool(pooled[edges[band] : edges[band + 1]], *sizes, bands[-1])
-    return bands
+    return normalise(bands, filters.semisaturation) if filters.semisaturation else bands
+
+
+def normalise(bands: Sequence[FloatArray], semisaturation: float) -> list[FloatArray]:
+    """Divide each C1 unit by `semisaturation` plus the norm over the orientations at its place."""
+    return [band / (np.linalg.norm(band, axis=0) + np.float32(semisaturation)) for band in bands]
 
 
 @kernel

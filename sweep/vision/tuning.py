@@ -60,6 +60,8 @@ def tuning(filters: Filters, layer: Literal["s1", "c1"]) -> Tuning:
     """Probe each unit of `layer` that has the first of `filters.orientations_deg`."""
     if layer not in ("s1", "c1"):
         raise ValueError(f"unknown layer {layer!r}; use 's1' or 'c1'")
+    if layer == "c1" and filters.semisaturation:
+        raise ValueError("one orientation is probed alone; leave out the filters' semisaturation")
     weights = [filters.weights(scale)[0] for scale in range(len(filters.sizes_px))]
     per_unit = 1 if layer == "s1" else filters.scales_per_band
     units = [weights[start : start + per_unit] for start in range(0, len(weights), per_unit)]

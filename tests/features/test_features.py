@@ -14,7 +14,7 @@ from scipy.spatial.distance import pdist, squareform
 import sweep
 from sweep.errors import DataError, SpecError
 from sweep.images import read_patches
-from sweep.vision import c1, c2_distances, s1
+from sweep.vision import Filters, c1, c2_distances, s1
 
 SMALL = {"height_px": None, "patches": 12, "patch_sizes": [3, 4]}
 OPTIONS = "--no-resize", "--patches", 12, "--set", "patch_sizes=[3,4]"
@@ -191,3 +191,13 @@ def test_a_dictionary_is_learned_saved_converted_and_used(command, folder, monke
         np.testing.assert_array_equal(saved, cut)
     # Each patch is in one of the images that it was cut from.
     assert (sweep.features(folder, dictionary="own.mat").c2.max("image") == 1).all()
+
+
+def test_semisaturation_divides_by_the_norm_over_orientations(folder, pixels):
+    image = pixels["café/2.png"]
+    expected = [band / (0.05 + np.sqrt(np.square(band).sum(axis=0))) for band in c1(image)]
+    expected = np.concatenate([band.ravel() for band in expected])
+    found = sweep.features(folder, layers="c1", semisaturation=0.05, height_px=None)
+    np.testing.assert_allclose(found.c1[1], expected, rtol=1e-6)
+    transformer = sweep.transformers.C1(height_px=None, filters=Filters(semisaturation=0.05))
+    np.testing.assert_array_equal(transformer.fit_transform([image])[0], found.c1[1])
