@@ -121,7 +121,7 @@ _BYTES_PER_MATCH = {"global": 4, "located": 16, "regional": 4 * REGIONS}
 def _seconds_per_window(counts: Any, lengths: Any, pooling: Pooling) -> float:
     """Fitted to natural images: a cost to project the window, and one for each patch's bound."""
     seconds = 1.2e-9 * lengths.sum() + 4e-11 * counts @ np.sqrt(lengths) + 1e-10 * counts.sum()
-    return float(seconds) * (4 if pooling == "regional" else 1)
+    return float(seconds) * (2.5 if pooling == "regional" else 1)
 
 
 def _spans(images: Images) -> tuple[range, ...]:
