@@ -42,6 +42,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise _too_deep(source) from None
     except MarkedYAMLError as error:
         remedy = "Keep one of them" if isinstance(error, DuplicateKeyError) else "Mend the YAML"
+        if "'\\t'" in str(error.problem):
+            remedy = "Indent with spaces, not tabs"
+        elif "\xa0" in (getattr(error.problem_mark, "buffer", None) or ""):
+            remedy += "; it holds no-break spaces, as text pasted from a web page does"
         problem = str(error.problem).partition(" with value")[0]
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SpecError(f"{source}{line}: {problem}. {remedy}.") from None
