@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from sweep.engine.documents import plain_copy, validate
 from sweep.engine.experiment import Context, Labels, Mosaic, Parameters
 from sweep.engine.in_process import evaluate
+from sweep.engine.work import stored_inputs
 from sweep.errors import SpecError
 from sweep.experiments import features as experiment
 from sweep.experiments.dictionaries import DictionaryParameters
 from sweep.report import layers
+from sweep.report.text import console
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,6 +34,7 @@ def features(
     *,
     data: Mapping[str, PathLike] | None = None,
     threads: int | None = None,
+    progress: bool = False,
     **params: Any,
 ) -> xr.Dataset:
     """Features of a folder, a table, an archive or a named set, with one row for each image.
@@ -46,7 +49,7 @@ def features(
     parts = experiment.features.build(p, Context.at(Path.cwd(), data))
     assert isinstance(parts, list)
     labels = [part for part in parts if isinstance(part, Labels)]
-    values = _computed([part for part in parts if isinstance(part, Mosaic)], threads)
+    values = _computed([part for part in parts if isinstance(part, Mosaic)], threads, progress)
 
     import xarray as xr
 
@@ -93,7 +96,9 @@ def _checked(model: type[P], given: Mapping[str, Any]) -> P:
     return validate(model, plain_copy(given, "the parameters"), lambda key: key or "features")
 
 
-def _computed(mosaics: Sequence[Mosaic], threads: int | None) -> dict[str, NDArray[Any]]:
+def _computed(
+    mosaics: Sequence[Mosaic], threads: int | None, progress: bool
+) -> dict[str, NDArray[Any]]:
     _refuse_oversize(mosaics)
     arrays = {mosaic.name: np.empty(mosaic.shape, mosaic.dtype) for mosaic in mosaics}
     # All variables advance through the images together, so that what they share is soon dropped.
@@ -103,7 +108,12 @@ def _computed(mosaics: Sequence[Mosaic], threads: int | None) -> dict[str, NDArr
         for place, tile in enumerate(mosaic.tiles)
     )
     filled = dict.fromkeys(arrays, 0)
-    computed = evaluate([tile for *_, tile in tiles], threads)
+    computed: Iterable[Any] = evaluate([tile for *_, tile in tiles], threads)
+    if progress:
+        from rich.progress import track
+
+        out = console(stderr=True)
+        computed = track(computed, "Computing", len(tiles), console=out, transient=True)
     for (_, name, _), rows in zip(tiles, computed, strict=True):
         arrays[name][filled[name] :][: len(rows)] = rows
         filled[name] += len(rows)
@@ -113,6 +123,9 @@ def _computed(mosaics: Sequence[Mosaic], threads: int | None) -> dict[str, NDArr
 def _refuse_oversize(mosaics: Sequence[Mosaic]) -> None:
     # A writer may need a second copy.
     needed = 2 * sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in mosaics)
+    # A strip of dissimilarities reads all of its layer.
+    sources = stored_inputs(source for each in mosaics for source in each.tiles[0].inputs)
+    needed += sum(int(node.cost.disk) for node in sources if node.cost)
     if needed > (available := psutil.virtual_memory().available):
         raise SpecError(
             f"these features need {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} GB is "

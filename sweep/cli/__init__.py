@@ -30,7 +30,8 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except (click.Abort, KeyboardInterrupt):
-        click.echo("Interrupted. Finished work is kept; the same command resumes.", err=True)
+        kept = " Finished work is kept; the same command resumes." * (sys.argv[1:2] == ["run"])
+        click.echo(f"Interrupted.{kept}", err=True)
         sys.exit(130)
     except (SweepError, OSError) as error:
         from sweep.report.text import printable

@@ -1,5 +1,6 @@
 """Commands that give features and dictionaries without a pipeline."""
 
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,7 +67,7 @@ def features(
         params["dissimilarities"] = params.get("dissimilarities") or params.get("layers", "c2")
         params["layers"] = ()
 
-    found = sweep.features(images, **params)
+    found = sweep.features(images, progress=sys.stderr.isatty(), **params)
     sweep.write_features(found, out, force=force)
     for note in found.attrs["inputs"].values():
         for name, cause in note.get("skipped", {}).items():
@@ -106,7 +107,7 @@ def dictionary(
 
 def _parameters(overrides: dict[str, Any], workers: int | None, **given: Any) -> dict[str, Any]:
     """The options that were given, by the names that the Python functions use."""
-    if clash := {"images", "source", "data", "threads"} & {*overrides}:
+    if clash := {"images", "source", "data", "threads", "progress"} & {*overrides}:
         raise SpecError(f"--set {min(clash)}: that has an argument of its own. See --help.")
     chosen = {key: value for key, value in given.items() if value is not None}
     return chosen | overrides | {"threads": workers}

@@ -90,20 +90,23 @@ print(json.dumps([sweeps, tasks]))
 
 def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
     pytest.importorskip("moto")
-    desk, head, *workers = hosts = lab("desk", "head", "one", "two")
+    desk, head, *workers = hosts = lab("desk", "head", "one", "two", needs=["socat"])
     for host in hosts:
         host.env |= {
-            "AWS_ENDPOINT_URL": f"http://{desk.address}:9000",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:9000",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_DEFAULT_REGION": "us-east-1",
         }
-    desk.start(sys.executable, "-m", "moto.server", "-H", desk.address, "-p", 9000, log="s3")
+    desk.start(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", 9000, log="s3")
+    # Each of the other hosts reaches it at its own loopback, through a relay.
+    desk.start("socat", "UNIX-LISTEN:../s3.socket,fork", "TCP:127.0.0.1:9000")
     desk.sweep("cluster", "certificate", "cluster.pem")
     key = (desk.folder / "cluster.pem").read_text()
     for host in (head, *workers):
         (host.folder / "cluster.pem").write_text(key)
         host.hide(desk.folder)
+        host.start("socat", "TCP-LISTEN:9000,bind=127.0.0.1,fork", "UNIX-CONNECT:../s3.socket")
         host.run("mkdir", desk.folder / "trace")
     address, secure = f"tls://{head.address}:8786", "--certificate=cluster.pem"
     head.start_sweep("cluster", "scheduler", secure, f"--host={head.address}")
@@ -118,7 +121,7 @@ def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
     profile = desk.write("lab.yaml", kind="existing", address=address, certificate="cluster.pem")
     command = "run", desk.write("both.yaml", sweeps=sweeps), "--cluster", profile
     desk.run(sys.executable, "-c", DUMP_TASKS, address)
-    desk.wait_for(lambda: f"{desk.address}:9000" in desk.listening())
+    desk.wait_for(lambda: "127.0.0.1:9000" in desk.listening())
     desk.run(sys.executable, "-c", S3)
 
     refusal = desk.refusal(*command, "--store", "unshared.zarr")
