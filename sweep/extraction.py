@@ -13,7 +13,7 @@ import psutil
 from numpy.typing import NDArray
 
 from sweep.engine.documents import plain_copy, validate
-from sweep.engine.experiment import Context, Labels, Mosaic, Parameters
+from sweep.engine.experiment import Context, Labels, Mosaic
 from sweep.engine.in_process import evaluate
 from sweep.engine.work import stored_inputs
 from sweep.errors import SpecError
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 PathLike = str | os.PathLike[str]
-P = TypeVar("P", bound=Parameters)
+P = TypeVar("P", bound=DictionaryParameters)
 
 
 def features(
@@ -93,7 +93,10 @@ def dictionary_source(source: PathLike | None) -> dict[str, PathLike]:
 
 
 def _checked(model: type[P], given: Mapping[str, Any]) -> P:
-    return validate(model, plain_copy(given, "the parameters"), lambda key: key or "features")
+    p = validate(model, plain_copy(given, "the parameters"), lambda key: key or "features")
+    if p.patches and p.dictionary != "universal":
+        raise SpecError(f"patches: {p.dictionary} is used whole. Leave out the number of patches.")
+    return p
 
 
 def _computed(

@@ -168,6 +168,7 @@ def test_bad_files_are_all_listed_and_skipped_only_on_request(command, folder, p
         (["--out", "out.mat", "--height", "0"], "height_px: should be greater"),
         (["--out", "out.mat", "--height", "9", "--no-resize"], "not both"),
         (["--out", "out.mat", "--dictionary", "absent.mat"], "absent.mat: is not a file"),
+        (["--out", "out.mat", "--dictionary", "kept.npz", "--patches", "9"], "used whole"),
         (["--out", "out.mat", "--layers", "s1", "--height", "4000"], "GB of memory"),
         (["--out", "out.h5", "--layers", "s1", "--height", "4000"], "GB of memory"),
     ],
