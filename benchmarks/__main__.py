@@ -16,11 +16,15 @@ GROUPS = {
 }
 
 
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.5 else f"{value:#.3g}"
+
+
 def line(row: Row) -> str:
     ratio = row.yardstick / row.ours
     target = f"{row.target:g}×{'' if ratio >= row.target else ', missed'}" if row.target else ""
-    values = (f"{value:.3g} {row.unit}" for value in (row.ours, row.yardstick))
-    return f"| {' | '.join([row.job, row.against, *values, f'{ratio:.3g}×', target])} |"
+    values = (f"{figure(value)} {row.unit}" for value in (row.ours, row.yardstick))
+    return f"| {' | '.join([row.job, row.against, *values, f'{figure(ratio)}×', target])} |"
 
 
 def main() -> None:

@@ -16,5 +16,6 @@ model = __import__("hmax").HMAX(patches)
 images = [np.array(Image.open(file), np.float32) for file in sorted(Path(folder).iterdir())]
 start = time.perf_counter()
 with torch.inference_mode():
-    c2 = [model(torch.from_numpy(image)[None, None]).numpy().ravel() for image in images]
-np.savez(out, c2=c2, seconds=time.perf_counter() - start)
+    # Given one image at a time, torch's convolutions can be ten times slower.
+    c2 = [model(batch).numpy() for batch in torch.from_numpy(np.array(images))[:, None].split(5)]
+np.savez(out, c2=np.concatenate(c2), seconds=time.perf_counter() - start)

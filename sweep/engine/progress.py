@@ -16,6 +16,8 @@ _FAILURES_SHOWN = 50
 class Progress:
     def __init__(self, status: Status, sweeps: Iterable[Sweep]) -> None:
         self.status = status
+        #: Each computed node's share of its task's time, by key.
+        self.node_seconds: dict[str, float] = {}
         #: Task time so far, by stage.
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._estimated_done: defaultdict[str, float] = defaultdict(float)
@@ -42,6 +44,7 @@ class Progress:
         stage.done += len(task.nodes) - len(report.errors)
         stage.failed += len(report.errors)
         self.seconds[task.stage] += report.seconds
+        self.node_seconds.update(dict.fromkeys(task.keys, report.seconds / len(task.nodes)))
         self._estimated_done[task.stage] += task.cost.seconds
         self._estimated_left[task.stage] -= task.cost.seconds
         for message in report.errors.values():

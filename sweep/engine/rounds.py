@@ -122,11 +122,12 @@ class Rounds:
 
     def _submit_result(self, sweep: Sweep) -> None:
         nodes = all_nodes([sweep])
-        stages = {node.stage.name for node in nodes.values()}
-        seconds = {name: round(s, 3) for name, s in self.progress.seconds.items() if name in stages}
+        seconds: dict[str, float] = defaultdict(float)
+        for key in nodes.keys() & self.progress.node_seconds.keys():
+            seconds[nodes[key].stage.name] += self.progress.node_seconds[key]
         errors = {key: cause for key, cause in self.errors.items() if key in nodes}
         with span("assemble"):
-            arguments = self.ticket, sweep.name, seconds, errors
+            arguments = self.ticket, sweep.name, dict(seconds), errors
             future = self.client.submit(
                 stage_result, *arguments, key=self._key("assemble"), priority=1
             )

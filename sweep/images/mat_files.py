@@ -36,7 +36,10 @@ def load_mat(path: Path, names: Sequence[str]) -> dict[str, Variable]:
 
 
 def save_mat(path: Path, variables: Mapping[str, Variable], version: str) -> None:
-    """Write matrices and cells of doubles as version "5" or "7.3"."""
+    """Write matrices and cells of doubles as version "5" or "7.3". A cell is a row.
+
+    MATLAB takes a cell either way, but pytorch_hmax reads only its first row.
+    """
     if version == "7.3":
         _save_73(path, variables)
         return
@@ -47,7 +50,7 @@ def save_mat(path: Path, variables: Mapping[str, Variable], version: str) -> Non
         name: np.fromiter(value, object) if isinstance(value, list) else value
         for name, value in variables.items()
     }
-    savemat(path, cells, oned_as="column")
+    savemat(path, cells, oned_as="row")
 
 
 def _load_73(path: Path, names: Sequence[str]) -> dict[str, Variable]:
@@ -77,7 +80,9 @@ def _save_73(path: Path, variables: Mapping[str, Variable]) -> None:
     def store(name: str, value: Variable) -> Any:
         if isinstance(value, list):
             items = [store(f"#refs#/{name}{i}", item).ref for i, item in enumerate(value)]
-            dataset = file.create_dataset(name, data=[items], dtype=h5py.ref_dtype)
+            dataset = file.create_dataset(
+                name, data=[[item] for item in items], dtype=h5py.ref_dtype
+            )
         else:
             dataset = file.create_dataset(name, data=value.T, dtype=np.float64)
         dataset.attrs["MATLAB_class"] = np.bytes_("cell" if isinstance(value, list) else "double")

@@ -95,6 +95,8 @@ def draw_facets(
     size = (3.0, 2.6) if count > 1 else (5.0, 3.2)
     if x.is_tall:
         size = (size[0] + 0.5, 1 + 0.13 * len(x))
+    elif not x.is_numeric and len(x) <= _NAMED_ACROSS:
+        size = (size[0], size[1] + 0.04 * max(map(len, x.names())))  # For slanted names.
     figure, panels = _grid(count, size, sharex=True, sharey=True)
     order = np.arange(len(x))
     if not x.is_numeric and len(x) > _NAMED_ACROSS and (x.is_tall or not is_map):
@@ -190,11 +192,12 @@ def _scale(axes: Axes, values: NDArray[Any]) -> None:
     if low > 0 and high >= 16 * low and middle < 0.3 * high:
         figures.log_axis(axes)
     spacing = np.diff(np.log(distinct) if axes.get_xscale() == "log" else distinct)
-    if len(distinct) > 1 and spacing.min() > spacing.sum() / 12:
+    if 1 < len(distinct) <= 7 and spacing.min() > spacing.sum() / 12:
         axes.set_xticks(distinct, [grouped.label(value) for value in distinct])
 
 
 def _legend(figure: Figure, series: Dimension | None) -> None:
     if series:
         marks = [Line2D([], [], color=COLOURS[i], marker=MARKERS[i]) for i in range(len(series))]
+        figure.set_figwidth(figure.get_figwidth() + 0.06 * max(map(len, series.names())))
         figure.legend(marks, series.names(), title=series.title, loc="outside right upper")

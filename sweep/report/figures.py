@@ -143,7 +143,7 @@ def axis_label(values: xr.DataArray) -> str:
     description = values.attrs.get("long_name", "")
     name = description if 0 < len(description) <= 60 else str(values.name)
     units = values.attrs.get("units")
-    return textwrap.fill(printable(f"{name} ({units})" if units else name), 38)
+    return textwrap.fill(printable(f"{name} ({units})" if units else name), 30)
 
 
 def short(label: object, width: int = 32) -> str:

@@ -165,7 +165,9 @@ def _provenance(name: str, groups: Groups) -> Iterator[Listing]:
     tables = {
         "Held fixed": attrs["spec"]["params"],
         "Inputs": attrs["inputs"],
-        "Core time of each stage": {k: duration(v) for k, v in attrs["stage_seconds"].items()},
+        "Core time of each stage, in the latest run": {
+            k: duration(v) for k, v in attrs["stage_seconds"].items()
+        },
         "Run": {key: attrs[key] for key in ("created", "seed")} | attrs["versions"],
     }
     for caption, values in tables.items():

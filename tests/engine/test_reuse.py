@@ -100,3 +100,11 @@ def test_a_fault_in_a_users_file_is_named(tmp_path, source, message):
     (tmp_path / "own.py").write_text(source)
     with pytest.raises(SpecError, match=message):
         sweep.plan({"sweeps": {"own": {"experiment": tmp_path / "own.py"}}}, tmp_path / "s.zarr")
+
+
+def test_a_results_timings_are_of_its_own_points(bench, client):
+    sweeps = {name: bench.spec({"pause": s})["sweeps"]["toy"] for name, s in [("a", 0), ("b", 0.1)]}
+    sweeps["a"]["params"]["parts"] = 0
+    results = sweep.run({"sweeps": sweeps}, bench.store, client=client, progress=False)
+    assert set(results["a"].stage_seconds) == {"measure"}
+    assert results["b"].stage_seconds["ramp"] >= 3 * 0.1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from pymatreader import read_mat
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 
 from sweep.errors import DataError
 from sweep.images import patch_files, read_patches, write_patches
@@ -127,3 +127,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         write_patches(path, patches)
     assert_same(read_patches(path), patches)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_cell_is_a_row(tmp_path):
+    groups = [np.ones((3, 4, n, n)) for n in (2, 4)]
+    write_patches(tmp_path / "p.mat", groups, layout="georgetown")
+    assert loadmat(tmp_path / "p.mat")["patches"].shape == (1, 2)

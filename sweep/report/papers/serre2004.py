@@ -145,7 +145,7 @@ def _figure7(name: str, results: Results) -> Plate:
 def _figure8(name: str, results: Results) -> Plate:
     (accuracy,) = by_category(results, "figure8")
     sizes = accuracy.train_images.to_numpy()
-    figure, axes = panels(len(sizes), 2, size=(3.6, 0.95), sharex=True, sharey=True)
+    figure, axes = panels(len(sizes), 2, size=(3.6, 0.95), sharex=True)
     for row, size in enumerate(sizes):
         for column, kind in enumerate(CLASSIFIERS):
             values = accuracy.sel(classifier=kind, train_images=size).dropna("category").to_numpy()

@@ -95,8 +95,9 @@ def _paired(better: xr.DataArray, worse: xr.DataArray) -> Finding:
     if len(gaps) < 2:
         raise ValueError("a paired test needs two or more categories")
     p = ttest_1samp(gaps, 0).pvalue
-    gap = plus_minus(gaps.mean(), gaps.std(ddof=1) / len(gaps) ** 0.5)
-    return f"{gap} points ahead, p = {p:.2g} (n = {len(gaps)})", bool(gaps.mean() > 0 and p < 0.05)
+    gap = plus_minus(abs(gaps.mean()), gaps.std(ddof=1) / len(gaps) ** 0.5)
+    side = "ahead" if gaps.mean() > 0 else "behind"
+    return f"{gap} points {side}, p = {p:.2g} (n = {len(gaps)})", bool(gaps.mean() > 0 and p < 0.05)
 
 
 def _beats_benchmark(results: Results, label: str) -> Finding:
