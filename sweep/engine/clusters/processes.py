@@ -18,6 +18,9 @@ def prepare_workers() -> None:
     """
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
+    # Or glibc hands each freed array back to the system, and the next one faults its pages in.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 * 2**20))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 * 2**20))
     if START_METHOD == "forkserver":
         from multiprocessing import forkserver
 
