@@ -28,6 +28,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# s3fs pins botocore and moto needs boto3; left to itself, pip takes minutes to match the two.
 .venv/installed-for-tests: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[s3]'
+	$(BIN)/python -m pip install --quiet \
+		boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@ .venv/installed

@@ -84,7 +84,7 @@ class Connected:
 
 def loopback_link(dask_scheduler: Scheduler, via: str = "") -> str:
     """The link to a dashboard that is on loopback, which Dask's own gets wrong; or nothing."""
-    server = dask_scheduler.http_server
+    server: Any = dask_scheduler.http_server
     if server.address != "127.0.0.1":
         return ""
     link = f"http://127.0.0.1:{server.port}/status"
