@@ -48,7 +48,7 @@ def resources(profile: profiles.Kubernetes, name: str, certificate: str) -> list
         ["--host=0.0.0.0", f"--port={_PORT}", f"--dashboard=127.0.0.1:{_DASHBOARD_PORT}"],
         4_000_000_000,
         ports=[{"name": "tcp-comm", "containerPort": _PORT, "protocol": "TCP"}],
-        readinessProbe={"tcpSocket": {"port": _PORT}},
+        readinessProbe={"tcpSocket": {"port": "tcp-comm"}},
     )
     service = {
         "type": "ClusterIP",
