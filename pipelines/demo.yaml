@@ -1,4 +1,4 @@
-# All three workloads in about a minute, on images cut from photographs that are already installed.
+# All three workloads in under a minute, on images cut from photographs that are already installed.
 title: A one-minute tour, with nothing to download
 seed: 0
 sweeps:

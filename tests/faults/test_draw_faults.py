@@ -3,7 +3,7 @@
 import json
 
 from engine.conftest import TOY
-from faults.draw_faults import draw_faults
+from faults.draw_faults import Trial, draw_faults
 
 
 def test_drawn_faults_lose_nothing(tmp_path):
@@ -15,3 +15,11 @@ def test_drawn_faults_lose_nothing(tmp_path):
     outcomes = [outcome for _, outcome in draw_faults(4, 0, pipeline, faults).elements()]
     assert "WRONG" not in outcomes
     assert "resumed" in outcomes
+
+
+def test_a_worker_killed_as_it_starts_is_replaced(tmp_path):
+    trial = Trial(tmp_path.resolve(), "starter", rng=None)
+    trial.start()
+    trial.wait_for(trial.workers)[0].kill()
+    assert trial.finish() == 0, trial.output
+    assert list(trial.answers()) == ["banks"]

@@ -73,6 +73,13 @@ class Manager(ABC, Generic[AnyProfile]):
 
 class Local(Manager[profiles.Local]):
     def start(self) -> None:
+        try:
+            self._start()
+        except RuntimeError:  # Dask replaces a worker that dies, but not one that dies starting.
+            self._start()
+        self._announce()
+
+    def _start(self) -> None:
         count, memory = self.profile.capacity()
         worker = {"cls": Nanny, "options": servers.worker_options(memory) | {"host": "127.0.0.1"}}
         # Not LocalCluster, which imports Bokeh before it starts anything.
@@ -81,7 +88,6 @@ class Local(Manager[profiles.Local]):
             {"cls": Scheduler, "options": servers.scheduler_options("127.0.0.1", None)},
             silence_logs=logging.WARNING,
         )
-        self._announce()
 
 
 def call(*command: str, feed: str = "") -> str:
