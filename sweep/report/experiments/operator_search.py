@@ -125,6 +125,7 @@ def draw_null(axes: Axes, result: xr.Dataset) -> None:
         real = result.best_aprime.sel(shuffle=0).item()
         axes.axvline(real, color=COLOURS[1], label=f"real labels, {real:.3f}")
     axes.set(xlabel="A′ of the best rectified operator", ylabel="searches")
+    axes.margins(y=0.4)  # Room for the legend.
     axes.legend(loc="upper center", fontsize="small")
 
 
