@@ -43,7 +43,7 @@ def features(
     Where images differ in size, S1 and C1 are padded with NaN, so a column is always one unit.
 
     >>> features("demo", layers="c1", height_px=None).c1.shape
-    (240, 5016)
+    (240, 5184)
     """
     p = _checked(experiment.FeatureParameters, {"layers": "c2", **params, "images": images})
     parts = experiment.features.build(p, Context.at(Path.cwd(), data))

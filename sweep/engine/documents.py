@@ -64,10 +64,10 @@ def plain_copy(document: Any, source: str) -> Any:
         nonlocal budget
         if (budget := budget - 1) < 0:
             raise SpecError(f"{source} expands to over {MAX_VALUES:,} values. Split it up.")
-        if type(value) in (str, int, float):
-            return value
         if depth > MAX_DEPTH:
             raise _too_deep(source)
+        if type(value) in (str, int, float):
+            return value
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         if isinstance(value, Mapping):

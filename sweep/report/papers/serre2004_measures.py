@@ -5,8 +5,6 @@ from typing import Any
 
 import xarray as xr
 
-from sweep.errors import SweepError
-
 Results = Mapping[str, Any]
 
 CLASSIFIERS = {"svm": "linear SVM", "boost": "gentleBoost"}
@@ -35,8 +33,6 @@ TABLE_2_WORST = {
 
 def stored(results: Results, name: str) -> xr.Dataset:
     """A sweep's result, indexed by category where that is part of a zipped axis."""
-    if name not in results:
-        raise SweepError(f"The sweep {name} is not in this store.")
     result: xr.Dataset = results[name]
     return result.swap_dims(dataset="category") if "dataset" in result.dims else result
 
