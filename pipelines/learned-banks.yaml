@@ -26,10 +26,7 @@ sweeps:
     experiment: filter_banks
     images: orl
     params: {<<: *orl, distance: l1, learn_mirrored: true}
-    zip: &tuned_arms
-      arm:
-        code: [bank, bank, pixels, eigenfaces]
-        selection: [random, forward, random, random]
+    zip: *arms
     grid: *sizes
 
   yale:
@@ -52,5 +49,5 @@ sweeps:
     images: yale-b
     optional: true
     params: {<<: *yale, distance: l1}
-    zip: *tuned_arms
+    zip: *arms
     grid: *sizes
