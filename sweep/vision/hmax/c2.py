@@ -14,10 +14,17 @@ from sweep.vision.hmax.c2_basis import prepare
 from sweep.vision.hmax.c2_search import TILE, Windows, project, search
 from sweep.vision.hmax.gabor import Filters
 from sweep.vision.hmax.layers import c1
+from sweep.vision.hmax.windows import (
+    Grid,
+    checked_bands,
+    checked_patches,
+    locate,
+    regions,
+    shapes_of,
+)
 from sweep.vision.simd import LANES, scratch
 
 WINDOWS_PER_TILE = 8192  # Bounds the memory of a search, and keeps its sums in cache.
-_LARGEST = 1e12  # Sums of squares must fit float32.
 
 
 class Matches(NamedTuple):
@@ -51,9 +58,9 @@ class Matcher:
     """
 
     def __init__(self, patches: FloatArray) -> None:
-        patches = _checked(patches, "patches", ("patch", "orientation", "row", "column"))
+        patches = checked_patches(patches)
         self._shape = patches.shape[1:]
-        self._basis, self._patches, self._slots = prepare(patches.astype(np.float32, copy=False))
+        self._basis, self._patches, self._slots = prepare(patches)
         self._blank = np.zeros_like(self._patches.values[:1])
 
     def nearest(self, bands: Sequence[FloatArray]) -> Matches:
@@ -61,13 +68,13 @@ class Matcher:
 
         A tie goes to the first band, then row, then column.
         """
-        bands = self._checked_bands(bands)
+        bands = checked_bands(bands, self._shape[0])
         one_group = np.zeros(sum(band[0].size for band in bands), np.intp)
         (best,), (where,) = self._search(bands, one_group)
-        return Matches(best, *_locate(where, bands))
+        return Matches(best, *locate(where, shapes_of(bands)))
 
     def regional(
-        self, bands: Sequence[FloatArray], grids: Sequence[tuple[int, int, int]] | None = None
+        self, bands: Sequence[FloatArray], grids: Sequence[Grid] | None = None
     ) -> FloatArray:
         """The least d² in each cell of some grids, shape (patch, cell), cells in reading order.
 
@@ -75,49 +82,9 @@ class Matcher:
         whole image, 4×4 over all bands, and 2×2 over the fine and over the coarse half of the
         bands. A cell that holds no window takes the value of the whole image.
         """
-        bands = self._checked_bands(bands)
-        last, half = len(bands) - 1, len(bands) // 2
-        if grids is None:
-            grids = [(1, 0, last), (4, 0, last), (2, 0, half - 1), (2, half, last)]
-        elif not (grids and all(side > 0 and 0 <= a <= b <= last for side, a, b in grids)):
-            raise ValueError(
-                "each grid must be (cells per side, first band, last band), "
-                f"with bands from 0 to {last}, not {grids}"
-            )
-
-        # Windows that share their cell in every grid are searched once, as a group.
-        shapes = np.array([band.shape[1:] for band in bands])
-        band, y, x = _locate(np.arange(shapes.prod(axis=1).sum()), bands)
-        rows, columns = shapes[band].T
-        groups, cells = np.zeros_like(band), []
-        for side, first, last in grids:
-            cell = y * side // rows * side + x * side // columns
-            cells.append(np.where((first <= band) & (band <= last), cell, side**2))
-            pairs = groups * (side**2 + 1) + cells[-1]
-            groups = np.cumsum(np.bincount(pairs) > 0)[pairs] - 1
-        best, _ = self._search(bands, groups)
-
-        examples = np.empty(len(best), np.intp)
-        examples[groups] = np.arange(len(groups))
-        overall = best.min(axis=0)
-        members = [
-            cell[examples] == number
-            for cell, (side, _, _) in zip(cells, grids, strict=True)
-            for number in range(side**2)
-        ]
-        return np.column_stack([best[m].min(axis=0) if m.any() else overall for m in members])
-
-    def _checked_bands(self, bands: Sequence[FloatArray]) -> list[FloatArray]:
-        checked = [_checked(band, "each C1 band", ("orientation", "y", "x")) for band in bands]
-        if not checked:
-            raise ValueError("there are no C1 bands to match the patches in")
-        for band in checked:
-            if len(band) != self._shape[0]:
-                raise ValueError(
-                    f"the patches were made for {self._shape[0]} orientations, but C1 has "
-                    f"{len(band)}; use the filters that the patches were made with"
-                )
-        return checked
+        bands = checked_bands(bands, self._shape[0])
+        cells = regions(shapes_of(bands), None if grids is None else tuple(map(tuple, grids)))
+        return cells.pool(self._search(bands, cells.groups)[0])
 
     def _search(self, bands: list[FloatArray], groups: IntArray) -> tuple[FloatArray, IntArray]:
         """The least d² and its window's number, each (group, patch), from each window's group."""
@@ -201,18 +168,6 @@ def c2_distances(
     return np.array(found, np.float32).reshape(-1, sum(map(len, groups)))
 
 
-def _checked(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray:
-    array = np.asarray(values)
-    if array.ndim != len(axes) or array.size == 0 or array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"{name} must be real numbers of shape ({', '.join(axes)}), "
-            f"not {array.dtype} of shape {array.shape}"
-        )
-    if not np.maximum(float(array.max()), -float(array.min())) < _LARGEST:
-        raise ValueError(f"{name} must be finite, and less than {_LARGEST:g} in size")
-    return array
-
-
 def _side_by_side(
     bands: list[FloatArray], rows: int, columns: int
 ) -> tuple[FloatArray, IntArray, IntArray]:
@@ -229,12 +184,3 @@ def _side_by_side(
         inside[: band.shape[2], : band.shape[1]] = band.T
         starts.append((edge * canvas.shape[1] + np.arange(band.shape[1])) * orientations)
     return canvas.reshape(len(canvas), -1), np.concatenate(starts), widths.repeat(heights)
-
-
-def _locate(windows: IntArray, bands: list[FloatArray]) -> tuple[IntArray, IntArray, IntArray]:
-    """The band, y and x of windows that are numbered in that order."""
-    sizes, widths = np.array([(band[0].size, band.shape[2]) for band in bands]).T
-    firsts = sizes.cumsum() - sizes
-    band = firsts.searchsorted(windows, "right") - 1
-    y, x = np.divmod(windows - firsts[band], widths[band])
-    return band, y, x

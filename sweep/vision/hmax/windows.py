@@ -1,0 +1,106 @@
+"""What any search for C2 needs: checked inputs, and the places and regions of an image's windows.
+
+There is a window at each position of C1. They are numbered by band, then row, then column.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from sweep.vision.arrays import BoolArray, FloatArray, IntArray
+
+_LARGEST = 1e12  # Sums of squares must fit float32.
+
+#: The (rows, columns) of each band.
+Shapes = tuple[tuple[int, ...], ...]
+#: Cells per side, first band, last band.
+Grid = tuple[int, int, int]
+
+
+class Regions(NamedTuple):
+    """Windows that share their cell in every grid form a group, which is searched once."""
+
+    #: (window,) each one's group.
+    groups: IntArray
+    #: (cell, group) whether the group is in the cell. A cell with no window takes them all.
+    members: BoolArray
+
+    def pool(self, least: FloatArray) -> FloatArray:
+        """From each group's least d², (group, patch), to each cell's, (patch, cell)."""
+        return np.column_stack([least[groups].min(axis=0) for groups in self.members])
+
+
+@lru_cache(256)
+def regions(shapes: Shapes, grids: tuple[Grid, ...] | None = None) -> Regions:
+    """The cells of some grids; see `Matcher.regional`."""
+    last, half = len(shapes) - 1, len(shapes) // 2
+    if grids is None:
+        grids = (1, 0, last), (4, 0, last), (2, 0, half - 1), (2, half, last)
+    elif not (grids and all(side > 0 and 0 <= a <= b <= last for side, a, b in grids)):
+        raise ValueError(
+            "each grid must be (cells per side, first band, last band), "
+            f"with bands from 0 to {last}, not {grids}"
+        )
+    band, y, x = locate(np.arange(np.prod(shapes, axis=1).sum()), shapes)
+    rows, columns = np.array(shapes)[band].T
+    groups, cells = np.zeros_like(band), []
+    for side, first, last in grids:
+        cell = y * side // rows * side + x * side // columns
+        cells.append(np.where((first <= band) & (band <= last), cell, side**2))
+        pairs = groups * (side**2 + 1) + cells[-1]
+        groups = np.cumsum(np.bincount(pairs) > 0)[pairs] - 1
+
+    examples = np.empty(groups.max() + 1, np.intp)
+    examples[groups] = np.arange(len(groups))
+    members = np.vstack(
+        [
+            cell[examples] == np.arange(side**2)[:, None]
+            for cell, (side, _, _) in zip(cells, grids, strict=True)
+        ]
+    )
+    return Regions(groups, members | ~members.any(axis=1, keepdims=True))
+
+
+def shapes_of(bands: Sequence[FloatArray]) -> Shapes:
+    return tuple(band.shape[1:] for band in bands)
+
+
+def locate(windows: IntArray, shapes: Shapes) -> tuple[IntArray, IntArray, IntArray]:
+    """The band, y and x of numbered windows."""
+    sizes, widths = np.array([(rows * columns, columns) for rows, columns in shapes]).T
+    firsts = sizes.cumsum() - sizes
+    band = firsts.searchsorted(windows, "right") - 1
+    y, x = np.divmod(windows - firsts[band], widths[band])
+    return band, y, x
+
+
+def checked_patches(patches: FloatArray) -> FloatArray:
+    axes = "patch", "orientation", "row", "column"
+    return _checked(patches, "patches", axes).astype(np.float32, copy=False)
+
+
+def checked_bands(bands: Sequence[FloatArray], orientations: int) -> list[FloatArray]:
+    checked = [_checked(band, "each C1 band", ("orientation", "y", "x")) for band in bands]
+    if not checked:
+        raise ValueError("there are no C1 bands to match the patches in")
+    for band in checked:
+        if len(band) != orientations:
+            raise ValueError(
+                f"the patches were made for {orientations} orientations, but C1 has "
+                f"{len(band)}; use the filters that the patches were made with"
+            )
+    return checked
+
+
+def _checked(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray:
+    array = np.asarray(values)
+    if array.ndim != len(axes) or array.size == 0 or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must be real numbers of shape ({', '.join(axes)}), "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    if not np.maximum(float(array.max()), -float(array.min())) < _LARGEST:
+        raise ValueError(f"{name} must be finite, and less than {_LARGEST:g} in size")
+    return array
