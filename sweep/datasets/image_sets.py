@@ -16,18 +16,11 @@ from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
 
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable
 from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
+from sweep.engine.graph.uploads import Upload
 from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError, suggest
-from sweep.images import (
-    Entry,
-    Images,
-    ImageSet,
-    decode_all,
-    open_images,
-    resize,
-    resized_shape,
-    sizes,
-)
+from sweep.images import Entry, Images, ImageSet, open_images, resize, resized_shape, sizes
+from sweep.images.decoding import Raw, decode_raw, read_raw
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.perturb import Perturbation
 
@@ -254,21 +247,9 @@ def list_images(context: Context, source: str | Images, skip_bad: bool) -> Image
 
 
 @stage(version=1, kind="imported")
-def images(
-    entries: Sequence[Entry], height_px: int | None, colour: bool = False
-) -> list[FloatArray]:
+def images(raw: Iterable[Raw], height_px: int | None, colour: bool = False) -> list[FloatArray]:
     # One at a time, so that a block of camera-sized photographs is never in memory at full size.
-    decoded, errors = [], []
-    for entry in entries:
-        try:
-            (image,) = decode_all([entry], colour=colour)
-        except DataError as error:
-            errors.append(error)
-        else:
-            decoded.append(resize(image, height_px) if height_px else image)
-    if errors:
-        raise type(errors[0]).merged(errors)
-    return decoded
+    return [resize(image, height_px) if height_px else image for image in decode_raw(raw, colour)]
 
 
 @stage(version=1)
@@ -361,8 +342,8 @@ def _in_blocks(
     entries = source.entries
     if not all(entry.size for entry in entries):
         # Some file is bad, so find all that are: one run should be enough to learn of them.
-        images.function(entries, 1)
-    shapes = sizes(entries)
+        images.function(map(read_raw, entries), 1)
+    shapes = originals = sizes(entries)
     if height_px:
         shapes = [_resized(e, size, height_px) for e, size in zip(entries, shapes, strict=True)]
     starts, pixels = [0], 0
@@ -378,8 +359,11 @@ def _in_blocks(
     def block(start: int, stop: int) -> Node:
         own = entries[start:stop]
         size = (12 if colour else 4) * sum(h * w for h, w in shapes[start:stop])
-        node = images(Keyed(own, [entry.digest for entry in own]), height_px, *[True] * colour)
-        return node.costing(0.0015 * len(own), disk=size, memory=3 * size)
+        upload = Upload(read_raw, own, [entry.length for entry in own])
+        node = images(Keyed(upload, [entry.digest for entry in own]), height_px, *[True] * colour)
+        areas = [h * w for h, w in originals[start:stop]]
+        seconds = 3e-4 * len(own) + 1.2e-8 * sum(areas)
+        return node.costing(seconds, disk=size, memory=3 * size + 24 * max(areas))
 
     blocks = Nodes(block(*span) for span in pairwise(starts))
     return ImageBlocks(source, entries, shapes, blocks, starts, whole, height_px, skip_bad)

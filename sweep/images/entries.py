@@ -81,6 +81,8 @@ class Entry:
     """SHA-256 of the file's bytes or the array's content, in hex."""
     size: tuple[int, int] | None
     """(height, width) after EXIF rotation, or None if the header is bad."""
+    length: int
+    """The number of bytes that `digest` is taken of."""
     file: File = field(compare=False, repr=False)
 
     def read(self) -> bytes:
@@ -89,10 +91,7 @@ class Entry:
 
     def verified_bytes(self) -> bytes:
         """Like `read`, but raises `Unusable`, for `read_each` to collect."""
-        content = self.file.read()
-        if digest_of(content) != self.digest:
-            raise Unusable("has changed since it was listed. Run again.")
-        return content
+        return verified(self.file.read(), self.digest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +117,12 @@ class ImageSet:
 
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def verified(content: bytes, digest: str) -> bytes:
+    if digest_of(content) != digest:
+        raise Unusable("has changed since it was listed. Run again.")
+    return content
 
 
 def plain_text(text: str) -> str:

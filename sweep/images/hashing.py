@@ -24,7 +24,7 @@ def hashed(name: str, listing: Listing, skip_bad: bool = False) -> ImageSet:
             unreadable |= content is None
         if content is not None and not (skip_bad and item.name in problems):
             columns = item.label, item.condition, item.split, item.group
-            entries.append(Entry(item.name, *columns, digest_of(content), size, file))
+            entries.append(Entry(item.name, *columns, digest_of(content), size, len(content), file))
     if problems and (not entries or (unreadable and not skip_bad)):
         raise BadImages(problems)
 

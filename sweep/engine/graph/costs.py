@@ -13,6 +13,7 @@ from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Cost, Node
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.tasks import task_reads
+from sweep.engine.graph.uploads import upload_of
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
 
@@ -49,7 +50,9 @@ def needs(plan: Plan) -> Needs:
     results = [_result_bytes(sweep) for sweep in plan.outdated]
     disk = sum(stage.disk for stage in plan.stages) + sum(results)
 
-    on_workers = [node for task in plan.tasks if not task.is_import for node in task.nodes]
+    on_workers = [
+        node for task in plan.tasks for node in task.nodes if not task.is_import or upload_of(node)
+    ]
     read = task_reads(each for node in on_workers for each in node.inputs)
     prepared = [node for node in read if node.stage.kind == "prepared"]
     peaks = [(_cost(node).memory, node.stage.name) for node in (*on_workers, *prepared)]

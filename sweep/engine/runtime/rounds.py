@@ -6,8 +6,10 @@ death and repairing a damaged block are all one thing.
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from distributed import KilledWorker
 
@@ -22,6 +24,7 @@ from sweep.engine.graph.tasks import (
     record_request,
 )
 from sweep.engine.runtime.executors import POLL_SECONDS, Call, Executor
+from sweep.engine.runtime.ingest import is_uploaded
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError
 from sweep.engine.runtime.progress import Progress
@@ -63,7 +66,30 @@ class Rounds:
                     f"{', '.join(self.sweeps)}: workers keep dying, or the store keeps losing "
                     "what they write. Check the workers' logs and the disk, and run again."
                 )
-            self._round(tasks)
+            if self._import([task for task in tasks if task.is_import]):
+                self._round([task for task in tasks if not task.is_import])
+
+    def _import(self, tasks: list[Task]) -> bool:
+        """Decode the uploads before all else, to report every bad file early and at once.
+
+        Returns whether all are now in the store.
+        """
+        self._submit(tasks)
+        places, refused, stored = {call: n for n, call in enumerate(self._submitted)}, {}, 0
+        while self._submitted:
+            for call, outcome in self._finished():
+                task = self._submitted.pop(call)
+                if isinstance(outcome, Report) and outcome.bad_files:
+                    refused[places[call]] = outcome.bad_files
+                else:
+                    stored += isinstance(outcome, Report)
+                    self._settle(task, outcome)
+        if errors := [refused[place] for place in sorted(refused)]:
+            self.status.uploads, self.status.error = "bad", str(type(errors[0]).merged(errors))
+            self.sweeps.clear()
+        elif stored == len(tasks):
+            self.status.uploads = ""
+        return stored == len(tasks)
 
     def _advance(self) -> None:
         """Plan the next points of each sweep whose validation points are all stored."""
@@ -113,7 +139,7 @@ class Rounds:
                 self._give_up(task, *cause)
             else:
                 tasks.append(task)
-        if any(task.is_import for task in tasks):
+        if any(task.is_import and not is_uploaded(self.store, task.nodes[0]) for task in tasks):
             raise StoreError(
                 f"{self.store}: the store lacks some images, which only the submitter has. "
                 "Run the same command again; finished work is kept."
@@ -134,17 +160,19 @@ class Rounds:
             for name in [name for name, keys in waiting.items() if not keys]:
                 del waiting[name]
                 self._submit_result(self.sweeps[name])
-            if time.monotonic() > self._next_look:
-                self._next_look = time.monotonic() + POLL_SECONDS
-                self.progress.forecast(self.executor.threads)
-                lock.stop_if_cancelled(self.store, self.job_ref.run)
-            for call, outcome in self.executor.finished():
+            for call, outcome in self._finished():
                 if isinstance(work := self._submitted.pop(call), Task):
                     for keys in waiting.values():
                         keys.difference_update(work.keys)
-                # After these two, the next round finds the work still to be done.
-                with suppress(DamageError, KilledWorker):
+                with suppress(DamageError):  # The next round assembles the result again.
                     self._settle(work, outcome)
+
+    def _finished(self) -> Iterator[tuple[Call, Any]]:
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + POLL_SECONDS
+            self.progress.forecast(self.executor.threads)
+            lock.stop_if_cancelled(self.store, self.job_ref.run)
+        return self.executor.finished()
 
     def _submit(self, tasks: list[Task]) -> None:
         blocks: dict[str, Call] = {}
@@ -179,6 +207,8 @@ class Rounds:
                 self._fail(
                     sweep, f"{sweep.name} could not be assembled: {error.message.rstrip('.')}."
                 )
+            case _, DamageError() | KilledWorker():
+                pass  # The next round finds the work still to be done.
             case _, Exception() as other:
                 raise other
 

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from sweep.engine.graph.plan import Plan, make_plan, tasks_for
 from sweep.engine.graph.tasks import record_request
-from sweep.engine.runtime.ingest import run_imports
+from sweep.engine.runtime.ingest import raise_for_bad_files, run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
@@ -88,7 +88,7 @@ def _start(
                 # Opening a result needs these, and now there is nothing to do but wait.
                 for module in "xarray", "dask.array", "zarr":
                     import_module(module)
-            latest = next(lock.follow(store, status.run), None) if detach else None
+            latest = _handed_over(store, status.run) if detach else None
             latest = latest or watch(store, listen, status.run) or replace(status, state="stalled")
         except (KeyboardInterrupt, lock.CancelledError):
             _abandon(store, status, "cancelled")
@@ -98,8 +98,19 @@ def _start(
             raise
         if latest.state == "stalled":
             _abandon(store, latest, "stalled")
+    if latest.uploads == "bad":
+        raise_for_bad_files([task for task in plan.tasks if task.is_import], store)
     raise_for_status(latest, store)
     return latest
+
+
+def _handed_over(store: Store, run: str) -> Status | None:
+    """A run's status once its files are checked, unless that has to wait for workers."""
+    status = None
+    for status in lock.follow(store, run):
+        if not status.uploads or (status.state != "starting" and not status.threads):
+            break
+    return status
 
 
 def _prepare(plan: Plan, status: Status) -> JobRef:

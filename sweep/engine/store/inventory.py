@@ -11,8 +11,9 @@ from sweep.errors import DamageError, StoreError
 
 JOBS = f"{WORK}/jobs"
 ATTEMPTS = f"{WORK}/attempts"
+UPLOADS = f"{WORK}/uploads"
 #: Folders whose contents are of use only to the run that wrote them.
-SCRATCH = STAGING, JOBS, ATTEMPTS, PARTIAL
+SCRATCH = STAGING, JOBS, ATTEMPTS, UPLOADS, PARTIAL
 
 
 def intermediates(store: Store) -> dict[str, int]:
@@ -56,7 +57,7 @@ def finish_swaps(store: Store) -> None:
 def tidy(store: Store) -> None:
     """Drop what earlier runs left half made. Only the holder of the store may call this."""
     finish_swaps(store)
-    for folder in (STAGING, JOBS, ATTEMPTS):
+    for folder in (STAGING, JOBS, ATTEMPTS, UPLOADS):
         # A task of a cancelled run may still be writing there; the next run will get it.
         with suppress(StoreError):
             store.delete_folder(folder)
