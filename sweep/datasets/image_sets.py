@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
@@ -106,8 +106,10 @@ class ImageBlocks:
 
         `blocks` may be those of any stage that gives one value an image, such as C1.
         """
-        wanted = np.arange(len(self)) if rows is None else np.fromiter(rows, int)
-        return pick(self.blocks if blocks is None else blocks, self._edges, wanted)
+        wanted = range(len(self)) if rows is None else tuple(rows)
+        if (places := self._places.get(wanted)) is None:
+            places = self._places[wanted] = locate(self._edges, np.fromiter(wanted, int))
+        return pick(self.blocks if blocks is None else blocks, places)
 
     def stack(self, rows: Sequence[int] | None = None) -> Node:
         """Some images, or all, as one (image, row, column) array that each worker loads once."""
@@ -152,7 +154,9 @@ class ImageBlocks:
 
     def digests(self, rows: Iterable[int]) -> Node:
         """A digest of the pixels of each of `rows`, from before any perturbation."""
-        return self.pick(np.fromiter(rows, int) % len(self.source.entries), self._digests)
+        if self.perturbation:
+            rows = [row % len(self.source.entries) for row in rows]
+        return self.pick(rows, self._digests)
 
     def copies(self, rows: Iterable[int], *seen: Node) -> Node:
         """For each of `rows`, whether its pixels are among the `digests` in `seen`."""
@@ -161,6 +165,11 @@ class ImageBlocks:
     @cached_property
     def _edges(self) -> IntArray:
         return np.array(self.starts)
+
+    @cached_property
+    def _places(self) -> dict[Sequence[int], Places]:
+        """By rows. Many stages pick the same ones, and then share these arrays."""
+        return {}
 
     @cached_property
     def _digests(self) -> Nodes:
@@ -192,13 +201,24 @@ class ImageBlocks:
         )
 
 
-def pick(blocks: Nodes, starts: Sequence[int] | IntArray, wanted: IntArray) -> Node:
-    """Items by their place in the blocks' concatenation. It depends only on the blocks it reads."""
-    edges = np.asarray(starts)
-    holder = edges.searchsorted(wanted, side="right") - 1
+class Places(NamedTuple):
+    """Where some items lie: the blocks that hold any, and for each, which of those and where."""
+
+    needed: tuple[int, ...]
+    block: IntArray
+    offset: IntArray
+
+
+def locate(starts: IntArray, wanted: IntArray) -> Places:
+    """Find items by their place in the concatenation of blocks."""
+    holder = starts[1:].searchsorted(wanted, side="right")
     (needed,) = np.bincount(holder).nonzero()
-    sources = Nodes(map(blocks.inputs.__getitem__, needed.tolist()))
-    return picked(sources, needed.searchsorted(holder), wanted - edges[holder])
+    return Places(tuple(needed.tolist()), needed.searchsorted(holder), wanted - starts[holder])
+
+
+def pick(blocks: Nodes, places: Places) -> Node:
+    """Some items of the blocks. It depends only on the blocks that it reads."""
+    return picked(blocks.take(places.needed), places.block, places.offset)
 
 
 def load_images(p: ImageParameters, context: Context) -> ImageBlocks:

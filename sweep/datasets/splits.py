@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -51,7 +52,7 @@ class DesignParameters(SubsetParameters, TrainingParameters):
         "reserve",
         "train_condition",
         "test_condition",
-        *(field.name for field in fields(Perturbation)),
+        *(each.name for each in fields(Perturbation)),
     )
 
     train_condition: Conditions = None
@@ -157,6 +158,10 @@ class Design:
     seed: int
     split: int | None
     validation: Validation | None
+    #: By a draw's name: the rows that may train and that may test, each in the order of drawing.
+    _orders: dict[tuple[str, ...], tuple[list[int], list[int]]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def draw(self, label: str, train: int | None, test: int | None, *stream: str) -> Draw:
         """Up to `train` and `test` images of a class; the caller checks that they are enough.
@@ -192,6 +197,8 @@ class Design:
                     "validate on some and train on the rest. Train on more, or hold out fewer."
                 )
         offset = len(self.images) - len(self.images.source.entries)
+        if not offset:
+            return list(draws)
         return [draw._replace(test=[row + offset for row in draw.test]) for draw in draws]
 
     def _validating(self, draws: Sequence[Draw], count: int) -> list[Draw]:
@@ -220,6 +227,17 @@ class Design:
         ]
 
     def _draw(self, pool: Pool, train: int | None, test: int | None, *name: str) -> Draw:
+        if name not in self._orders:
+            self._orders[name] = self._order(pool, name)
+        to_train, to_test = self._orders[name]
+        if train is None:
+            is_fixed = set(to_train).isdisjoint(to_test)
+            train = len(to_train) if is_fixed else len({*to_train, *to_test}) // 2
+        training = to_train[:train]
+        testing = sorted(islice(filterfalse(set(training).__contains__, to_test), test))
+        return Draw(training, testing, pool)
+
+    def _order(self, pool: Pool, name: tuple[str, ...]) -> tuple[list[int], list[int]]:
         may_train, may_test = set(pool.train), set(pool.test)
         order = sorted(may_train | may_test)
         if self.split is not None:
@@ -231,26 +249,23 @@ class Design:
                 free = [row for row in order if row not in reserved]
                 mixed = min(len(pool.reserved), len(free) // 2)
                 order = stream.permutation(pool.reserved + free[:mixed]).tolist() + free[mixed:]
-        if train is None:
-            train = len(order) // 2 if may_train & may_test else len(may_train)
-        training = [row for row in order if row in may_train][:train]
-        may_test.difference_update(training)
-        testing = sorted([row for row in reversed(order) if row in may_test][:test])
-        return Draw(training, testing, pool)
+        return [*filter(may_train.__contains__, order)], [
+            *filter(may_test.__contains__, order[::-1])
+        ]
 
 
 def load_design(
     p: DesignParameters, context: Context, images: ImageBlocks, split: int | None
 ) -> Design:
     """The design for one random split, or with None, one that keeps the set's own order."""
-    if p.validation and p.validation.reserve:
+    if (validation := p.validation) and validation.reserve:
         split = 0  # The reserve makes one choice for all splits.
     conditions = p.train_condition, p.test_condition
     # Only the sides of groups depend on the split.
     deal = split if context.once(_has_groups, images) else None
     pools = context.once(pools_of, images.source, *conditions, p.reserve, p.seed, deal)
     images = context.once(_perturbed, images, _amounts(p), p.seed)
-    return context.once(Design, images, pools, p.seed, split, p.validation)
+    return context.once(Design, images, pools, p.seed, split, validation)
 
 
 def split_images(p: SplitParameters, context: Context) -> Split:
@@ -298,7 +313,7 @@ def refuse_large_training_set(count: int) -> None:
         )
 
 
-_amounts = attrgetter(*(field.name for field in fields(Perturbation)))
+_amounts = attrgetter(*(each.name for each in fields(Perturbation)))
 
 
 def _has_groups(images: ImageBlocks) -> bool:

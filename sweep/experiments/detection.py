@@ -131,15 +131,14 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
         return [untested().costing(0), images.labels]
 
     sizes = p.train_images, p.test_images, p.train_negatives, p.test_negatives
-    split, is_target, sources = context.cached(
+    split, rows, is_target, sources = context.cached(
         (design, p.category, p.negatives, sizes), lambda: _split(p, design, positives, negatives)
     )
 
     def inputs() -> tuple[Features, tuple[Any, ...]]:
         nest = _nest(p, context, design, split, sources, negatives)
         found = load_features(p, context, split, Training(split.train, sources, split.stream, nest))
-        tables = Nodes(joined(table.shards) for table in found.tables)
-        rows = np.array(split.rows) % len(images)
+        tables = Nodes([joined(table.shards) for table in found.tables])
         return found, (tables, found.weights, rows, is_target, found.is_copy(split))
 
     # Every classifier and subset of features shares these.
@@ -227,8 +226,11 @@ def _too_few(design: Design, label: str, key: str, train: int | None) -> SpecErr
 
 def _split(
     p: DetectionParameters, design: Design, *drawn: Draw
-) -> tuple[Split, BoolArray, list[int]]:
-    """Positives and then negatives on each side; which rows are positive; those that train."""
+) -> tuple[Split, IntArray, BoolArray, list[int]]:
+    """Positives and then negatives on each side.
+
+    With it: the place of each row in the set, whether it is positive, and the positives that train.
+    """
     yes, no = design.scored(drawn)
     if not (yes.test and no.test):
         raise SpecError("a fold has no positive or no negative image. Use fewer folds.")
@@ -236,7 +238,8 @@ def _split(
         design.images, yes.train + no.train, yes.test + no.test, (p.category, design.split or 0)
     )
     counts = [len(rows) for rows in (yes.train, no.train, yes.test, no.test)]
-    return split, np.repeat([True, False, True, False], counts), yes.train
+    rows = np.fromiter(split.rows, int) % len(design.images.source.entries)
+    return split, rows, np.array([True, False, True, False]).repeat(counts), yes.train
 
 
 def _nest(
@@ -251,18 +254,21 @@ def _nest(
         return None
     if p.validation:
         return Nest(p.patches_per_image, tuple(sources), tuple(split.rows))
-    largest = context.once(design.draw, p.category, max(p.most_train_images, len(sources)), 0)
-    # The smallest training set leaves the most to test.
-    yes, no = design.scored([context.once(design.draw, p.category, 1, p.test_images), negatives])
-    return Nest(
-        p.patches_per_image, tuple(largest.train), (*largest.train, *yes.test, *no.train, *no.test)
-    )
+    count, most = p.patches_per_image, max(p.most_train_images, len(sources))
+
+    def widest() -> Nest:
+        largest = design.draw(p.category, most, 0).train
+        # The smallest training set leaves the most to test.
+        yes, no = design.scored([design.draw(p.category, 1, p.test_images), negatives])
+        return Nest(count, tuple(largest), (*largest, *yes.test, *no.train, *no.test))
+
+    return context.cached((design, p.category, id(negatives), p.test_images, count, most), widest)
 
 
 def _cost(p: DetectionParameters, features: Features, split: Split) -> Cost:
-    n_train, n_images = len(split.train), len(split.rows)
-    columns = min(features.columns, p.feature_count or features.columns)
-    seconds, memory = 0.004 + features.seconds, 12 * n_images * features.columns
+    n_train, n_images, every = len(split.train), len(split.rows), features.columns
+    columns = min(every, p.feature_count or every)
+    seconds, memory = 0.004 + features.seconds, 12 * n_images * every
     if p.classifier == "boost":
         seconds += 7e-10 * p.rounds * n_train * columns
         memory += 20 * n_train * columns

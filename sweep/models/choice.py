@@ -40,6 +40,9 @@ MODELS = {
     "silhouette": "controls.Silhouette",
 }
 
+#: The parameters of an experiment that its model depends on.
+_SHARED = "features", "seed"
+
 
 def built_in(name: str) -> type[Model]:
     module, _, attribute = MODELS[name].rpartition(".")
@@ -109,13 +112,13 @@ class ModelParameters(SubsetParameters):
     @property
     def chosen(self) -> Chosen:
         """Points with the same model and settings share one, so that planning can be cached."""
-        assert self._chosen
-        return self._chosen
+        found: Chosen = self._private("_chosen")
+        return found
 
     @property
     def parts(self) -> tuple[Part, ...]:
         """The chosen model, or each of a combination."""
-        return self._chosen.parts if self._chosen else ()
+        return self.chosen.parts if self.chosen else ()
 
     @classmethod
     def accepted_fields(cls, choice: Any, context: Context) -> Mapping[str, FieldInfo]:
@@ -142,10 +145,7 @@ class ModelParameters(SubsetParameters):
         fields = cls.model_fields
         p = validate(cls, {key: value for key, value in values.items() if key in fields}, where)
         # The experiment's own values do not matter here, but a model may have one of their names.
-        others = (
-            _hashable(v) if k not in fields or k in ("features", "seed") else None
-            for k, v in values.items()
-        )
+        others = [_hashable(v) for k, v in values.items() if k not in fields or k in _SHARED]
         p._chosen = context.cached(
             (cls, *values, *others), lambda: cls._choose(p.features, values, context, where)
         )
@@ -209,26 +209,18 @@ class Features:
     parts: tuple[Part, ...]
     fits: tuple[Fit, ...]
     tables: tuple[Table, ...]
+    #: The sums of the tables' estimates.
+    columns: int
+    seconds: float
+    provenance: list[Labels]
 
     @cached_property
     def matrix(self) -> Node:
         return joined(Nodes(shard for table in self.tables for shard in table.shards))
 
     @property
-    def provenance(self) -> list[Labels]:
-        return [note for fit in self.fits for note in fit.provenance]
-
-    @property
     def weights(self) -> list[float]:
         return [part.choice.weight for part in self.parts]
-
-    @property
-    def columns(self) -> int:
-        return sum(table.columns for table in self.tables)
-
-    @property
-    def seconds(self) -> float:
-        return sum(table.seconds for table in self.tables)
 
     def is_copy(self, split: Split) -> Node:
         """`Split.is_copy`, counting too any other images that the model learned from."""
@@ -293,12 +285,14 @@ def _features(
         rows, images = images.rows, images.images
     else:
         rows = range(len(images))
-    fits, tables = [], []
+    fits, tables, provenance, columns, seconds = [], [], list[Labels](), 0, 0.0
     for _, _, model in chosen.parts:
         view = model.view(context, images)
-        fits.append(model.fit(context, view, training))
-        tables.append(model.transform(context, view, rows, fits[-1]))
-    return Features(chosen.parts, tuple(fits), tuple(tables))
+        fits.append(fit := model.fit(context, view, training))
+        tables.append(table := model.transform(context, view, rows, fit))
+        provenance += fit.provenance
+        columns, seconds = columns + table.columns, seconds + table.seconds
+    return Features(chosen.parts, tuple(fits), tuple(tables), columns, seconds, provenance)
 
 
 @stage(version=1, kind="inline")

@@ -1,21 +1,23 @@
 """What every model is: parameters, an optional fit to training images, and a table of features."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks, pick
+from sweep.datasets.image_sets import ImageBlocks, locate, pick
 from sweep.engine.graph.experiment import Context, Labels, Parameters
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import DataError, SpecError
-from sweep.vision.arrays import FloatArray
+from sweep.vision.arrays import FloatArray, IntArray
 
 _BLOCK_IMAGES = 200
 
 Stream = tuple[str | int, ...]
+Blocks = tuple[tuple[int, ...], ...]
 
 
 class Nest(NamedTuple):
@@ -173,8 +175,13 @@ def matrix(rows: Sequence[FloatArray]) -> FloatArray:
     return values
 
 
-def in_blocks(rows: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+def in_blocks(rows: Sequence[int]) -> Blocks:
     """Rows cut into tasks, for features that only one split needs."""
+    return _in_blocks(tuple(rows))
+
+
+@lru_cache(maxsize=32)  # Training sets of several sizes share their rows.
+def _in_blocks(rows: tuple[int, ...]) -> Blocks:
     ordered = tuple(sorted(set(rows)))
     count = -(-len(ordered) // _BLOCK_IMAGES)
     size, longer = divmod(len(ordered), count)
@@ -182,10 +189,15 @@ def in_blocks(rows: Sequence[int]) -> tuple[tuple[int, ...], ...]:
     return tuple(ordered[start:stop] for start, stop in pairwise(edges))
 
 
-def rows_of(found: Nodes, blocks: Sequence[Sequence[int]], rows: Sequence[int]) -> Node:
+def rows_of(found: Nodes, blocks: Blocks, rows: Sequence[int]) -> Node:
     """Pick `rows` from nodes that each hold one of `in_blocks`."""
-    starts = [0, *accumulate(map(len, blocks))]
-    return pick(found, starts, np.fromiter(chain(*blocks), int).searchsorted(rows))
+    starts, every = _concatenated(blocks)
+    return pick(found, locate(starts, every.searchsorted(np.fromiter(rows, int))))
+
+
+@lru_cache(maxsize=32)
+def _concatenated(blocks: Blocks) -> tuple[IntArray, IntArray]:
+    return np.array([0, *accumulate(map(len, blocks))]), np.fromiter(chain(*blocks), int)
 
 
 def split_table(rows: Sequence[int], compute: Callable[[Sequence[int]], Node]) -> Nodes:

@@ -12,7 +12,6 @@ from sweep.engine.graph.experiment import Labels
 from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Cost, Node
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import task_reads
 from sweep.engine.graph.uploads import upload_of
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
@@ -53,7 +52,7 @@ def needs(plan: Plan) -> Needs:
     on_workers = [
         node for task in plan.tasks for node in task.nodes if not task.is_import or upload_of(node)
     ]
-    read = task_reads(each for node in on_workers for each in node.inputs)
+    read = plan.reads
     prepared = [node for node in read if node.stage.kind == "prepared"]
     peaks = [(_cost(node).memory, node.stage.name) for node in (*on_workers, *prepared)]
     # Points are held as loaded, and again as arrays.
@@ -77,9 +76,7 @@ def seconds(plan: Plan, threads: int) -> float:
         ends[task.nodes[0].key] = start + own
         shared += own
         serial += _NODE_SECONDS * len(task.nodes)
-    inputs = (each for task in plan.tasks for node in task.nodes for each in node.inputs)
-    read = task_reads(inputs)
-    shared += sum(_cost(node).seconds for node in read if not node.is_stored)
+    shared += sum(_cost(node).seconds for node in plan.reads if not node.is_stored)
     results = [
         _RESULT_SECONDS + _RESULT_SECONDS_PER_BYTE * _result_bytes(sweep) for sweep in plan.outdated
     ]

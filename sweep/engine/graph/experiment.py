@@ -21,6 +21,8 @@ from sweep.errors import SpecError, suggest
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_ABSENT: Any = object()
+
 
 @dataclass(frozen=True)
 class Replicate:
@@ -104,6 +106,10 @@ class Parameters(BaseModel):
         """Validate a point. `where` locates a parameter in the pipeline, for errors."""
         return validate(cls, values, where)
 
+    def _private(self, name: str) -> Any:
+        """A private attribute. Pydantic takes thirty times as long to find one."""
+        return self.__pydantic_private__[name]  # type: ignore[index]
+
     def resolved_values(self) -> dict[str, Any]:
         """The value of every parameter, given or not, in JSON's types."""
         values: dict[str, Any] = to_jsonable_python(self.model_dump(), fallback=label)
@@ -135,7 +141,8 @@ class TrainingParameters(Parameters):
     @property
     def validation(self) -> Validation | None:
         """Set on the points by which `select` chooses. They must not touch the test data."""
-        return self._validation
+        found: Validation | None = self._private("_validation")
+        return found
 
     def for_validation(self, validation: Validation) -> Self:
         copy = self.model_copy()
@@ -276,14 +283,19 @@ class Context:
     def once(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function once for each set of arguments, however many points ask."""
         # With the types, since 1, 1.0 and True are equal.
-        key = function, args, *kwargs.items(), *map(type, (*args, *kwargs.values()))
-        return self.cached(key, lambda: function(*args, **kwargs))
+        key: Hashable = function, args, *map(type, args)
+        if kwargs:
+            key = key, *kwargs.items(), *map(type, kwargs.values())
+        result: R = self._cache.get(key, _ABSENT)
+        if result is _ABSENT:
+            result = self._cache[key] = function(*args, **kwargs)
+        return result
 
     def cached(self, key: Hashable, make: Callable[[], R]) -> R:
         """The same, for a call that `key` stands for."""
-        if key not in self._cache:
-            self._cache[key] = make()
-        result: R = self._cache[key]
+        result: R = self._cache.get(key, _ABSENT)
+        if result is _ABSENT:
+            result = self._cache[key] = make()
         return result
 
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -100,15 +100,20 @@ def caching_code_keys() -> Iterator[None]:
 
 
 def _plain(value: Any) -> Any:
-    kind = type(value)
-    if kind is Keyed:
-        return value.identity
+    kind: type = type(value)
     if kind is np.ndarray or isinstance(value, np.generic):
         return plain(value)
+    if kind is Keyed:
+        return value.identity
+    return {name: getattr(value, name) for name in _own_fields(kind)}
+
+
+@cache
+def _own_fields(kind: type) -> list[str]:
     is_own_data = dataclasses.is_dataclass(kind) and is_ours(kind.__module__)
-    if is_own_data and not hasattr(kind, "__keyed_by__"):
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-    raise TypeError
+    if not is_own_data or hasattr(kind, "__keyed_by__"):
+        raise TypeError
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _pack(form: Any) -> bytes:

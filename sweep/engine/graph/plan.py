@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from sweep.engine.graph.stages import content_key
+from sweep.engine.graph.stages import Node, content_key
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.tasks import Inventory, Task, all_nodes, caught_up, lost_blocks, pending
 from sweep.engine.graph.upgrades import asks_for_stored_points
@@ -63,6 +63,11 @@ class Plan:
     @property
     def goal(self) -> str:
         return content_key(sorted((sweep.name, sweep.key) for sweep in self.sweeps))
+
+    @cached_property
+    def reads(self) -> list[Node]:
+        """The blocks that the tasks load, and each node with a cost that they make of those."""
+        return list({node.key: node for task in self.tasks for node in task.reads}.values())
 
     @cached_property
     def stages(self) -> list[StageLoad]:

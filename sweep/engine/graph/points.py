@@ -51,6 +51,7 @@ class Points:
         self.fixed = {key: self._as_typed(key, value) for key, value in self.fixed.items()}
         self.axes = [axis.converted(self._as_typed) for axis in self.axes]
         self._check_axes()
+        self._notes = Labels()
 
     def where(self, key: str) -> str:
         default = key if key in ("", "images") else f"params.{key}"
@@ -78,12 +79,14 @@ class Points:
             if isinstance(part, Labels):
                 for name in part.provenance:
                     inputs.pop(name, None)
-            elif not isinstance(part, Node | Mosaic):
+            elif not isinstance(part, (Node, Mosaic)):
                 raise SpecError(
                     f"{self.name}: {self.experiment.name} returned a {type(built).__name__}. Do "
                     "the work in a function marked @sweep.stage(), and return a call of that."
                 )
-        return (*parts, Labels(inputs)) if inputs else parts
+        if inputs and inputs != self._notes.provenance:
+            self._notes = Labels(inputs)
+        return (*parts, self._notes) if inputs else parts
 
     def replicates(self) -> dict[str, Replicate]:
         """The axes along which only replicate parameters change."""

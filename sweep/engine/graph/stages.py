@@ -38,6 +38,7 @@ class Stage:
     def __init__(self, function: Callable[..., Any], version: int, kind: Kind) -> None:
         update_wrapper(self, function, updated=())
         self.function, self.version, self.kind = function, version, kind
+        self.is_stored = kind in ("stored", "imported")
         named = function.func if isinstance(function, partial) else function
         # The name is that of a folder in the store, so `<lambda>` loses its brackets.
         self.name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
@@ -49,12 +50,23 @@ class Stage:
         return is_ours(self.__module__) and getattr(module, self.name, None) is self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Node:
-        if self.is_built_in:
-            given = [_argument(value) for value in args]
-            named = [(name, _argument(kwargs[name])) for name in sorted(kwargs)]
-            if key := plain_key((self.name, self.version, None, given, named)):
-                return Node(self, args, kwargs, key)
-        return Node(self, args, kwargs, self._exact_key(args, kwargs), has_user_code=True)
+        given, named, inputs = [], [], []
+        for value in args:
+            if isinstance(value, _SOURCES):
+                inputs.append(value)
+                given.append({"node": value.key})
+            else:
+                given.append(value)
+        if kwargs:
+            inputs += (value for value in kwargs.values() if isinstance(value, _SOURCES))
+            named = [
+                (name, {"node": value.key} if isinstance(value, _SOURCES) else value)
+                for name, value in sorted(kwargs.items())
+            ]
+        if self.is_built_in and (key := plain_key((self.name, self.version, None, given, named))):
+            return Node(self, args, kwargs, tuple(inputs), key)
+        key = self._exact_key(args, kwargs)
+        return Node(self, args, kwargs, tuple(inputs), key, has_user_code=True)
 
     def _exact_key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         try:
@@ -127,6 +139,8 @@ class Node:
     stage: Stage
     args: tuple[Any, ...] = field(repr=False)
     kwargs: dict[str, Any] = field(repr=False)
+    #: The arguments that are nodes.
+    inputs: tuple[Node | Nodes, ...] = field(repr=False)
     key: str
     cost: Cost | None = None
     #: Whether the stage or an argument is the user's, and so may change after it is keyed.
@@ -141,11 +155,7 @@ class Node:
 
     @property
     def is_stored(self) -> bool:
-        return self.stage.kind in ("stored", "imported")
-
-    @property
-    def inputs(self) -> tuple[Node | Nodes, ...]:
-        return tuple(v for v in (*self.args, *self.kwargs.values()) if isinstance(v, _SOURCES))
+        return self.stage.is_stored
 
 
 class Nodes:
@@ -168,13 +178,22 @@ class Nodes:
     (4, True)
     """
 
-    __slots__ = "inputs", "key"
+    __slots__ = "_taken", "inputs", "key"
     is_stored = False
     __keyed_by__ = _refuse_nested
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.inputs = tuple(nodes)
-        self.key = content_key(*(node.key for node in self.inputs))
+        self.key = content_key(*[node.key for node in self.inputs])
+        self._taken: dict[tuple[int, ...], Nodes] | None = None
+
+    def take(self, places: tuple[int, ...]) -> Nodes:
+        """Those at these places. Asking again gives the same object."""
+        if self._taken is None:
+            self._taken = {}
+        if (found := self._taken.get(places)) is None:
+            found = self._taken[places] = Nodes(map(self.inputs.__getitem__, places))
+        return found
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.inputs)
@@ -199,10 +218,6 @@ def check_unchanged(nodes: Iterable[Node]) -> None:
                 "after the stage was called. Give each call values of its own, as arguments; "
                 "if you made the change since planning, plan again."
             )
-
-
-def _argument(value: Any) -> Any:
-    return {"node": value.key} if isinstance(value, _SOURCES) else value
 
 
 def walk(

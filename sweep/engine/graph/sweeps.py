@@ -80,7 +80,7 @@ class Sweep:
     def point_keys(self) -> list[str]:
         """What each point computes. Labels are left out: renaming changes no value."""
         return [
-            content_key(*(part.key for part in parts if not isinstance(part, Labels)))
+            content_key(*[part.key for part in parts if not isinstance(part, Labels)])
             for parts in self.points
         ]
 
@@ -98,7 +98,11 @@ class Sweep:
 
     def parts(self) -> Iterator[Part]:
         """Each distinct part once."""
-        return iter({part.key: part for parts in self.points for part in parts}.values())
+        return iter(self._parts)
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return list({part.key: part for parts in self.points for part in parts}.values())
 
     def roots(self) -> list[Node | Nodes]:
         return [

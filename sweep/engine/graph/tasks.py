@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from sweep.engine.graph.experiment import Labels, Mosaic
 from sweep.engine.graph.stacks import MapBlock, Stack
 from sweep.engine.graph.stacks import block_path as block_path
-from sweep.engine.graph.stages import Cost, Node, Nodes, content_key, walk
+from sweep.engine.graph.stages import Cost, Node, Nodes, Stage, content_key, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.store.manifests import WANTED, Record
 from sweep.engine.store.objects import BLOCKS, PACKS, Store
@@ -25,24 +26,35 @@ _PACK_SECONDS = 2.0
 _FEWEST_PACKS, _MOST_PACKS = 8, 2000
 
 
-def task_reads(sources: Iterable[Node | Nodes]) -> list[Node]:
-    """What a task loads or computes to have the values of `sources`: it stops at blocks."""
-    return walk(sources, lambda node: node.is_stored)
+#: What a task loads, and each node with a cost that it works out from that, inputs first.
+Reads = tuple[Node, ...]
 
 
 def stored_inputs(sources: Iterable[Node | Nodes]) -> list[Node]:
     """The blocks that it takes to have the values of `sources`."""
-    return [node for node in task_reads(sources) if node.is_stored]
+    return [node for node in walk(sources, lambda node: node.is_stored) if node.is_stored]
 
 
 class Graph:
-    """A sweep's nodes, with those that write its large variables and its maps as zarr arrays."""
+    """A sweep's nodes, with those that write its large variables and its maps as zarr arrays.
+
+    Most nodes are small steps within a task, and this is the one place that goes through them.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
-        every = walk(sweep.roots())
-        self.stages = {node.stage for node in every}
         #: Every node that is kept in the store, by key, inputs first.
-        self.nodes = {node.key: node for node in every if node.is_stored}
+        self.nodes: dict[str, Node] = {}
+        #: For each of those, and each point. Nodes that read the same mostly share one tuple.
+        self.reads: dict[str, Reads] = {}
+        #: The nodes, stored or not, whose code or arguments are the user's.
+        self.user_nodes: list[Node] = []
+        self.stages: set[Stage] = set()
+        add = self._adder()
+        add(sweep.roots())
+        for part in sweep.parts():
+            if isinstance(part, Node) and not part.is_stored:
+                self.reads[part.key] = add(part.inputs)
+        every, stages = list(self.nodes.values()), set(self.stages)
         #: The nodes that write each mosaic's chunks, by the mosaic's key.
         self.strips: dict[str, Nodes] = {}
         shown: dict[str, Nodes] = {}
@@ -61,11 +73,39 @@ class Graph:
                 self.maps[path] = maps.description, node
         self.writers: list[Node | Nodes] = [*shown.values()]
         self.writers += (node for _, node in self.maps.values())
-        added = walk(self.writers, lambda node: node.key in self.nodes)
-        self.nodes |= {node.key: node for node in added if node.is_stored}
+        add(self.writers)
         if sweep.search:
-            kept = walk([*sweep.earlier, *sweep.search.imports])
-            self.nodes |= {node.key: node for node in kept if node.is_stored}
+            add([*sweep.earlier, *sweep.search.imports])
+        self.stages = stages
+
+    def _adder(self) -> Callable[[Sequence[Node | Nodes]], Reads]:
+        """A function that enters sources into the graph, and gives what it takes to have them."""
+        known: dict[str, Reads] = {}
+        unions: dict[tuple[int, ...], Reads] = {}
+
+        def add(sources: Sequence[Node | Nodes]) -> Reads:
+            parts = []
+            for source in sources:
+                if (reads := known.get(source.key)) is None:
+                    reads = add(source.inputs)
+                    if isinstance(source, Node):
+                        self.stages.add(source.stage)
+                        if source.has_user_code:
+                            self.user_nodes.append(source)
+                        if source.stage.is_stored:
+                            self.nodes[source.key], self.reads[source.key] = source, reads
+                            reads = (source,)
+                        elif source.cost:
+                            reads = (*reads, source)
+                    known[source.key] = reads
+                parts.append(reads)
+            if len(parts) == 1:
+                return parts[0]
+            if (union := unions.get(ids := tuple(map(id, parts)))) is None:
+                union = unions[ids] = tuple(dict.fromkeys(chain(*parts)))
+            return union
+
+        return add
 
 
 _graphs: WeakKeyDictionary[Sweep, Graph] = WeakKeyDictionary()
@@ -90,6 +130,8 @@ class Task:
     nodes: tuple[Node, ...]
     inputs: Sequence[Node]
     is_pack: bool
+    #: `inputs`, and the unstored nodes with a cost that it works out on the way.
+    reads: Sequence[Node] = ()
 
     @property
     def stage(self) -> str:
@@ -140,38 +182,43 @@ def pending(
     lost: Iterable[Node] = (),
 ) -> list[Task]:
     """The tasks that complete `sweeps`, and bring back `lost` blocks, inputs first."""
+    reads = {key: found for sweep in sweeps for key, found in graph_of(sweep).reads.items()}
     blocks: dict[str, Task] = {}
-    points: dict[tuple[str, ...], dict[str, Node]] = defaultdict(dict)
+    points: dict[tuple[str, frozenset[str]], dict[str, Node]] = defaultdict(dict)
 
-    def require(sources: Iterable[Node | Nodes]) -> list[Node]:
-        inputs = stored_inputs(sources)
+    def require(nodes: Iterable[Node]) -> list[Node]:
+        inputs = [node for node in nodes if node.is_stored]
         for node in inputs:
             if not (node.key in blocks or node.key in given_up or held.holds(node)):
-                blocks[node.key] = Task((node,), require(node.inputs), is_pack=False)
+                blocks[node.key] = Task((node,), require(reads[node.key]), False, reads[node.key])
         return inputs
 
-    @cache
-    def blocks_read(source: Node | Nodes) -> str:
-        return content_key(sorted(node.key for node in stored_inputs([source])))
-
+    groups: dict[tuple[str, int], dict[str, Node]] = {}
     for sweep in sweeps:
         for part in sweep.parts():
             if isinstance(part, Node) and not (part.key in given_up or held.holds(part, True)):
-                points[part.stage.name, *map(blocks_read, part.inputs)][part.key] = part
+                name, own = part.stage.name, reads[part.key]
+                if (name, id(own)) not in groups:
+                    stored = frozenset([node.key for node in own if node.stage.is_stored])
+                    groups[name, id(own)] = points[name, stored]
+                groups[name, id(own)][part.key] = part
 
-    counts = Counter(name for (name, *_), group in points.items() for _ in group)
+    counts = Counter(name for (name, _), group in points.items() for _ in group)
     packs = []
-    for (name, *_), group in points.items():
+    for (name, _), group in points.items():
         nodes = list(group.values())
-        inputs = require(nodes[0].inputs)
-        packs += [Task(batch, inputs, is_pack=True) for batch in _batches(nodes, counts[name])]
+        inputs = require(reads[nodes[0].key])
+        for batch in _batches(nodes, counts[name]):
+            distinct = {id(reads[node.key]): reads[node.key] for node in batch}
+            own = tuple({node.key: node for node in chain(*distinct.values())}.values())
+            packs.append(Task(batch, inputs, True, own))
     require(
         node
         for sweep in sweeps
         if sweep.selection and sweep.search
         for node in sweep.search.imports
     )
-    require([*(node for sweep in sweeps for node in graph_of(sweep).writers), *lost])
+    require(stored_inputs([*(node for sweep in sweeps for node in graph_of(sweep).writers), *lost]))
     return [*blocks.values(), *packs]
 
 

@@ -21,6 +21,9 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
 
+#: Values of these types are never a `_Number`, and hold none.
+_UNTYPED = frozenset({str, int, float, bool, type(None)})
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -140,7 +143,7 @@ def as_typed(value: Any, annotation: Any) -> Any:
 
 def validate(model: type[Model], values: Any, where: Callable[[str], str]) -> Model:
     """Build a model, or raise its first fault in one line. `where` locates a field's name."""
-    if isinstance(values, dict):
+    if isinstance(values, dict) and not _UNTYPED.issuperset(map(type, values.values())):
         fields = model.model_fields
         values = values | {
             name: as_typed(value, fields[name].annotation)

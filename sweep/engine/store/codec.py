@@ -62,8 +62,9 @@ def plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufU":
         kind = value.dtype if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"cannot store {kind}; use numbers, text, arrays, lists and dicts")
-    flat = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-    return {_ARRAY: [value.dtype.str, list(value.shape), flat.data]}
+    # Copying a small array is quicker than lending its memory.
+    data = value.tobytes() if value.size < 4096 else np.ascontiguousarray(value).data
+    return {_ARRAY: [value.dtype.str, list(value.shape), data]}
 
 
 def unmasked(value: Any) -> NDArray[Any]:
