@@ -11,6 +11,8 @@ import pytest
 
 import sweep
 
+collect_ignore = ["sweep/vision/hmax/gpu.py"]  # It imports torch, which is optional.
+
 
 @pytest.fixture(autouse=True)
 def _doctest_context(request):

@@ -25,6 +25,7 @@ from sweep.images.in_memory import image_source
 from sweep.models import fitted
 from sweep.models.choice import MODELS
 from sweep.models.classifiers import gram_matrices, setting_of
+from sweep.models.hmax.filters import C1Parameters
 from sweep.models.interface import Training
 from sweep.models.named import NAMED
 from sweep.vision import classifiers
@@ -223,6 +224,11 @@ def predict(
         images.require_scale(saved.whites)
     given = {"images": images, "skip_bad_images": skip_bad_images}
     p = CategorizationParameters.checked(saved.params | given, context)
+    # Where the model was fitted is no part of it, and this machine may have no GPU.
+    for choice, own, _ in p.parts:
+        if isinstance(own, C1Parameters) and own.device != "cpu":
+            given["device" if choice.settings is None else f"{choice.name}.device"] = "cpu"
+            p = CategorizationParameters.checked(saved.params | given, context)
     shape, expected = saved.probe
     found = _probe(p, context, saved.learned, shape)
     if found.shape != expected.shape or abs(found - expected).max() > 1e-3 * abs(expected).max():

@@ -20,6 +20,7 @@ from sweep.engine.runtime.in_process import evaluate
 from sweep.experiments import EXPERIMENTS, find_experiment
 from sweep.models.choice import MODELS, built_in
 from sweep.models.fitted import constant
+from sweep.models.hmax.matching import gpu_c2, gpu_matcher
 
 GOLDEN = Path(__file__).with_name("golden.json")
 
@@ -236,12 +237,13 @@ def test_no_value_has_changed_without_its_key(sweeps):
 
 def test_the_points_reach_every_stage_and_no_two_stages_share_a_name(sweeps):
     names = (module.name for module in pkgutil.walk_packages(sweep.__path__, "sweep."))
-    modules = [import_module(name) for name in names if name != "sweep.__main__"]
+    modules = [import_module(name) for name in names if not name.endswith(("__main__", ".gpu"))]
     stages = {v for module in modules for v in vars(module).values() if isinstance(v, Stage)}
     assert len({stage.name for stage in stages}) == len(stages)
     reached = {node.stage for each in sweeps for node in walk(each.roots())}
     # The engine's own stages copy values into the store, and `constant` out of a saved model.
-    stages.remove(constant)
+    # The GPU's stages are compared with the CPU's in test_gpu.py.
+    stages -= {constant, gpu_c2, gpu_matcher}
     assert not [s.name for s in stages - reached if not s.__module__.startswith("sweep.engine")]
 
 
@@ -258,7 +260,7 @@ def test_the_points_take_every_choice_of_every_parameter(sweeps):
         own = fields.get(each.attrs["experiment"], {}) | fields.get(params.get("features"), {})
         for name, field in own.items():
             untried[name, field.annotation] -= {*np.ravel(params.get(name)).tolist()}
-    assert not [(name, left) for (name, _), left in untried.items() if left]
+    assert not [(name, left) for (name, _), left in untried.items() if left - {"cuda"}]
 
 
 if __name__ == "__main__":

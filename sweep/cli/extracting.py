@@ -49,6 +49,7 @@ _shared = options.together(
 @click.option("--dictionary", metavar="FILE|IMAGES", help="Patches, or images to cut them from.")
 @click.option("--height", "height_px", type=int, metavar="PX", help="Resize to it. Default: 140.")
 @click.option("--no-resize", is_flag=True, help="Leave the images as they are.")
+@click.option("--device", help="cpu (the default), or cuda for HMAX on an NVIDIA GPU.")
 @_shared
 def features(
     images: str, out: Path, force: bool, dictionary: str | None, no_resize: bool, **given: Any

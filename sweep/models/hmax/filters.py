@@ -1,8 +1,9 @@
 """The parameters of S1 and C1."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import lru_cache
-from typing import Annotated, Any, Self
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +14,22 @@ from sweep.vision.hmax.gabor import Filters
 _PAPER = Filters()
 
 Pixels = Annotated[int, Field(ge=1, le=1001)]
+
+
+@dataclass(frozen=True, slots=True)
+class GpuFilters(Filters):
+    """Filters whose S1, C1 and C2 are computed on a GPU. The field gives them keys of their own."""
+
+    device: str = "cuda"
+
+
+def require_torch() -> None:
+    """Only stages ask, as the machine that plans a sweep needs no GPU."""
+    if not find_spec("torch"):
+        raise SpecError(
+            "device: cuda needs PyTorch. Run `pip install '.[gpu]'` in rfsweep's folder, or use "
+            "`device: cpu`."
+        )
 
 
 class FilterParameters(Parameters):
@@ -55,11 +72,23 @@ class C1Parameters(FilterParameters):
     semisaturation: float | None = Field(None, ge=1e-4)
     """Divide each C1 unit by this plus the norm over the orientations at its place, which discounts
     contrast. Serre et al. (2004) do not."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """`cuda` computes S1, C1 and C2 on an NVIDIA GPU, with the extra `gpu`. The values are the same
+    to rounding, and are stored apart."""
+
+    @property
+    def filters(self) -> Filters:
+        return super().filters if self.device == "cpu" else _on_gpu(super().filters)
 
 
 def even_angles(count: int) -> tuple[float, ...]:
     """Orientations from 90° onward, each within ±90°. Four are those of Serre et al. (2004)."""
     return (90.0, *(180 * step / count - 90 for step in range(1, count)))
+
+
+@lru_cache(maxsize=1024)
+def _on_gpu(filters: Filters) -> Filters:
+    return GpuFilters(**asdict(filters))
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stacks import Maps
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax import costs
+from sweep.models.hmax.filters import GpuFilters, require_torch
 from sweep.models.hmax.maps import MapLayer, as_maps
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.gabor import Filters
@@ -31,6 +32,11 @@ def c1_units(context: Context, images: ImageBlocks, filters: Filters) -> list[in
 
 @stage(version=1)
 def hmax_c1(images: Sequence[FloatArray], filters: Filters) -> list[list[FloatArray]]:
+    if isinstance(filters, GpuFilters):
+        require_torch()
+        from sweep.vision.hmax import gpu
+
+        return gpu.c1(list(images), filters)
     from sweep.vision.hmax.layers import c1
 
     return [c1(image, filters) for image in images]
@@ -45,6 +51,11 @@ def normalised_c1(block: Sequence[Sequence[FloatArray]], constant: float) -> lis
 
 @stage(version=1)
 def hmax_s1(images: Sequence[FloatArray], filters: Filters) -> list[FloatArray]:
+    if isinstance(filters, GpuFilters):
+        require_torch()
+        from sweep.vision.hmax import gpu
+
+        return gpu.s1(list(images), filters)
     from sweep.vision.hmax.layers import s1
 
     return [s1(image, filters) for image in images]

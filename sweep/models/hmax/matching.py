@@ -12,11 +12,13 @@ from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax.dictionaries import Dictionary, Groups
+from sweep.models.hmax.filters import GpuFilters, require_torch
 from sweep.models.hmax.layers import c1_blocks, c1_units
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.gabor import Filters
 
 if TYPE_CHECKING:
+    from sweep.vision.hmax import gpu
     from sweep.vision.hmax.c2 import Matcher
 
 #: `located` is `global` with each patch's best place.
@@ -53,18 +55,19 @@ def c2_blocks(
     c1, units = c1_blocks(context, images, filters), c1_units(context, images, filters)
     maps = [images.pick(rows, c1) for rows in blocks]
     positions = [sum(units[row] for row in rows) for rows in blocks]
-    shards = []
+    is_gpu, shards = isinstance(filters, GpuFilters), []
+    prepare, match = (gpu_matcher, gpu_c2) if is_gpu else (matchers, hmax_c2)
     for spans in _shards(dictionary, _SHARD_PATCHES[pooling]):
         counts = np.array([stop - start for _, start, stop in spans])
         lengths = np.prod([dictionary.groups[group][1:] for group, _, _ in spans], axis=1)
         lengths *= len(filters.orientations_deg)
         held = 12 * int(counts @ lengths)
-        prepared = matchers(dictionary.node, spans).costing(0, memory=held)
+        prepared = prepare(dictionary.node, spans).costing(0, memory=held)
         nodes = []
         for picked, rows, windows in zip(maps, blocks, positions, strict=True):
             size = len(rows) * int(counts.sum()) * _BYTES_PER_MATCH[pooling]
             seconds = windows * _seconds_per_window(counts, lengths, pooling)
-            node = hmax_c2(picked, prepared, pooling)
+            node = match(picked, prepared, pooling)
             nodes.append(node.costing(seconds, disk=size, memory=held + 4 * size))
         shards.append(Nodes(nodes))
     return shards
@@ -86,8 +89,7 @@ def c2_of_all(
 def matchers(groups: Groups, spans: Spans) -> list[Matcher]:
     from sweep.vision.hmax.c2 import Matcher
 
-    parts = (groups[group]["patches"][start:stop] for group, start, stop in spans)
-    return [Matcher(patches) for patches in parts if len(patches)]
+    return [Matcher(patches) for patches in _patches(groups, spans)]
 
 
 @stage(version=1)
@@ -105,6 +107,29 @@ def hmax_c2(
     parts = [np.array([m.nearest(bands) for bands in images], np.float32) for m in shard]
     found = np.concatenate(parts, axis=2)
     return found if pooling == "located" else found[:, 0]
+
+
+@stage(version=1, kind="prepared")
+def gpu_matcher(groups: Groups, spans: Spans) -> gpu.Matcher:
+    require_torch()
+    from sweep.vision.hmax import gpu
+
+    return gpu.Matcher(_patches(groups, spans))
+
+
+@stage(version=1)
+def gpu_c2(
+    maps: Sequence[Sequence[FloatArray]], shard: gpu.Matcher, pooling: Pooling
+) -> FloatArray:
+    """As `hmax_c2`."""
+    if pooling == "regional":
+        return shard.regional(list(maps)).reshape(len(maps), -1)
+    return shard.nearest(list(maps)) if pooling == "located" else shard.least(list(maps))
+
+
+def _patches(groups: Groups, spans: Spans) -> list[FloatArray]:
+    parts = (groups[group]["patches"][start:stop] for group, start, stop in spans)
+    return [patches for patches in parts if len(patches)]
 
 
 _BYTES_PER_MATCH = {"global": 4, "located": 16, "regional": 4 * REGIONS}

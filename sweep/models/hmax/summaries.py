@@ -8,7 +8,7 @@ from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, Mosaic, Part, Variable
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax import costs
-from sweep.models.hmax.layers import c1_blocks
+from sweep.models.hmax.layers import c1_blocks, hmax_s1
 from sweep.models.hmax.maps import MapLayer
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.gabor import Filters
@@ -46,9 +46,7 @@ def summaries(
 
 @stage(version=1)
 def s1_summaries(images: Sequence[FloatArray], filters: Filters) -> FloatArray:
-    from sweep.vision.hmax.layers import s1
-
-    return np.array([_summarised(list(s1(image, filters))) for image in images])
+    return np.array([_summarised(hmax_s1.function([image], filters)[0]) for image in images])
 
 
 @stage(version=1, kind="inline")
