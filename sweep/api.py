@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweep import bundled, clusters
+from sweep.engine.graph.collection import without_collection
 from sweep.engine.graph.costs import refuse_oversize
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.plan import Plan, make_plan
@@ -75,7 +74,7 @@ def plan(
     target.is_created()  # Refuses a folder of other files before any image is read.
     # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
     context = Context.at(Path.cwd() if base == bundled.PIPELINES else base, data)
-    with _without_collection():
+    with without_collection():
         return make_plan(target, *expand(spec, context, find_experiment))
 
 
@@ -174,18 +173,6 @@ def open(store: PathLike, *, chunks: Any = None) -> Results:
     ('separation', 'lobe_norm')
     """
     return Results(Store.existing(store), chunks)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Planning makes millions of objects and no garbage, which the collector would keep seeking."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _find(pipeline: PathLike) -> Path:

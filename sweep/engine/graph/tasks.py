@@ -108,13 +108,13 @@ class Graph:
         return add
 
 
-_graphs: WeakKeyDictionary[Sweep, Graph] = WeakKeyDictionary()
+GRAPHS: WeakKeyDictionary[Sweep, Graph] = WeakKeyDictionary()
 
 
 def graph_of(sweep: Sweep) -> Graph:
-    if sweep not in _graphs:
-        _graphs[sweep] = Graph(sweep)
-    return _graphs[sweep]
+    if sweep not in GRAPHS:
+        GRAPHS[sweep] = Graph(sweep)
+    return GRAPHS[sweep]
 
 
 def inputs_of(sweep: Sweep) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Write a sweep's result from its packs and chunks, to a staging place where no reader looks."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,15 +24,20 @@ from sweep.engine.store.objects import STAGING, Store
 
 
 def assemble(
-    sweep: Sweep, store: Store, provenance: Mapping[str, Any], errors: Mapping[str, list[str]]
+    sweep: Sweep,
+    store: Store,
+    provenance: Mapping[str, Any],
+    errors: Mapping[str, list[str]],
+    other_packs: Container[str],
 ) -> Record | None:
     """Stage the result, or nothing if a point lacks values and `errors` does not say why.
 
     `errors` holds the stage and the message of each node that failed, by its key.
+    `other_packs` are known to hold none of the sweep's points.
     """
     graph = graph_of(sweep)
     stages = sorted({node.stage.name for node in graph.nodes.values()})
-    sources = dict(holders(store, stages, graph.nodes))
+    sources = dict(holders(store, stages, graph.nodes, other_packs))
     values = {key: cells for pack in sources.values() for key, cells in pack.items()}
 
     def lacking(part: Part) -> list[Node]:

@@ -15,6 +15,8 @@ from typing import Any, Protocol
 from sweep.errors import ClusterError
 
 POLL_SECONDS = 0.25
+#: Workers start on the first batch while the next is being sent.
+_BATCH = 200
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -33,7 +35,7 @@ class Executor(Protocol):
         """How many calls can run at once."""
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
-        """Queue calls. Each comes later in `calls` than those that it waits for."""
+        """Queue calls, to start in this order. Each comes after those that it waits for."""
 
     def finished(self) -> Iterator[tuple[Call, Any]]:
         """The calls that end within `POLL_SECONDS`, each with its value or its exception."""
@@ -88,26 +90,33 @@ class Dask:
         return int(self._scheduler.total_nthreads)
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
+        from dask import annotate
+        from dask.task_spec import List, Task, TaskRef
         from distributed import span
 
+        # A key is never reused: Dask would answer with the old task's result, or its error.
+        keys = {call: f"{call.stage}-{uuid.uuid4().hex}" for call in calls}
+        ranks = {call: priority - place / len(calls) for place, call in enumerate(calls)}
         depth: dict[Call, int] = {}
         layers: dict[tuple[int, str], list[Call]] = defaultdict(list)
         for call in calls:
             depth[call] = 1 + max((depth[source] for source in call.after), default=0)
             layers[depth[call], call.stage].append(call)
-        futures: dict[Call, Any] = {}
-        for (_, stage), layer in sorted(layers.items()):
-            # A key is never reused: Dask would answer with the old task's result, or its error.
-            keys = [f"{stage}-{uuid.uuid4().hex}" for _ in layer]
-            after = [[futures[source] for source in call.after] for call in layer]
-            columns = [list(column) for column in zip(*(call.args for call in layer), strict=True)]
-            with span(stage):
-                submitted = self._client.map(
-                    layer[0].function, *columns, after, key=keys, priority=priority, batch_size=200
-                )
-            for call, future in zip(layer, submitted, strict=True):
-                futures[call] = future
-                self._client.loop.add_callback(self._collect, call, future)
+
+        def task(call: Call) -> Task:
+            after = List(*(TaskRef(keys[source]) for source in call.after))
+            # So marked, a task waits in the scheduler's queue for the first free worker. Otherwise
+            # it would go to one that ran its inputs, though those lie in the store.
+            return Task(keys[call], call.function, *call.args, after, _data_producer=True)
+
+        futures = []  # Dask forgets a task that has no future, even if a later batch reads it.
+        for (_, stage), layer in sorted(layers.items(), key=lambda item: item[0][0]):
+            for batch in (layer[n : n + _BATCH] for n in range(0, len(layer), _BATCH)):
+                graph = {keys[call]: task(call) for call in batch}
+                with span(stage), annotate(priority={keys[c]: ranks[c] for c in batch}.get):
+                    futures += self._client.get(graph, list(graph), sync=False)
+                for call, future in zip(batch, futures[-len(batch) :], strict=True):
+                    self._client.loop.add_callback(self._collect, call, future)
 
     def finished(self) -> Iterator[tuple[Call, Any]]:
         if self._client.status != "running":

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import pickle
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 
-from sweep.engine.graph.stages import Node, check_unchanged, walk
+from sweep.engine.graph.collection import without_collection
+from sweep.engine.graph.stages import Node, check_unchanged
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import all_nodes
+from sweep.engine.graph.tasks import GRAPHS, all_nodes, graph_of
 from sweep.engine.runtime import shipping
 from sweep.engine.store.inventory import JOBS
 from sweep.engine.store.objects import Store
@@ -44,11 +46,16 @@ class JobRef:
 
     @classmethod
     def save(cls, store: Store, run: str, job: Job, step: int = 0) -> JobRef:
-        nodes = walk(root for sweep in job.sweeps for root in sweep.roots())
-        check_unchanged(nodes)
-        stages = {node.stage for node in nodes}
+        graphs = list(map(graph_of, job.sweeps))
+        if not step:
+            check_unchanged(node for graph in graphs for node in graph.user_nodes)
+        stages = [(stage, stage.version) for stage in set().union(*(g.stages for g in graphs))]
+        # A selection holds all that it takes to plan more points, which only the driver does.
+        bare = [replace(s, selection=None) if s.selection else s for s in job.sweeps]
+        selections = [sweep.selection if not step else None for sweep in job.sweeps]
         try:
-            data = shipping.dumps((job.sweeps, [(stage, stage.version) for stage in stages]))
+            with without_collection():
+                data = shipping.dumps((bare, graphs, stages), selections)
         except (TypeError, pickle.PicklingError) as error:
             raise SpecError(
                 f"the sweep cannot be sent to workers: {error}. Make that object inside the "
@@ -84,15 +91,21 @@ class JobRef:
             raise ClusterError(f"{self.store}: the run's job was altered. Run the command again.")
         return data
 
-    def load(self, who: str) -> Job:
+    def load(self, who: str, *, to_drive: bool = False) -> Job:
         remedy = "Install the same rfsweep, and whatever your experiment imports, on every machine."
+        pickles = pickle.Unpickler(io.BytesIO(self.admit(who)))
         try:
-            sweeps, stages = pickle.loads(self.admit(who))
+            with without_collection():
+                sweeps, graphs, stages = pickles.load()
+                if to_drive:
+                    pairs = zip(sweeps, pickles.load(), strict=True)
+                    sweeps = [replace(s, selection=own) if own else s for s, own in pairs]
         except (ImportError, AttributeError) as error:
             raise ClusterError(f"{who} cannot load the sweep: {error}. {remedy}") from None
         for stage, theirs in stages:
             if stage.version != theirs:
                 raise ClusterError(f"{who} has another version of the stage {stage.name}. {remedy}")
+        GRAPHS.update(zip(sweeps, graphs, strict=True))
         return Job(sweeps)
 
 

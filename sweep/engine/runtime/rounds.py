@@ -4,15 +4,16 @@ Each round lists the store and submits what is absent, so resuming, retrying aft
 death and repairing a damaged block are all one thing.
 """
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from distributed import KilledWorker
 
+from sweep.engine.graph.collection import without_collection
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.tasks import (
     Inventory,
@@ -37,6 +38,7 @@ from sweep.engine.store.status import Status
 from sweep.errors import DamageError, RunError, StoreError
 
 _MOST_IDLE_ROUNDS = 5
+_BRIEF_SECONDS = 0.25
 
 
 class Rounds:
@@ -44,10 +46,12 @@ class Rounds:
         self.job_ref, self.store, self.status = job_ref, job_ref.store, status
         self.executor = executor
         #: The sweeps that are not yet settled, by name.
-        self.sweeps = {sweep.name: sweep for sweep in job_ref.load("the scheduler").sweeps}
+        self.sweeps = {s.name: s for s in job_ref.load("the scheduler", to_drive=True).sweeps}
         self.progress = Progress(status, self.sweeps.values())
         #: The stage at fault and its message, for each node that this run has given up on.
         self.errors: dict[str, list[str]] = {}
+        #: The packs that this run has written.
+        self._packs: list[Task] = []
         self._submitted: dict[Call, Task | Sweep] = {}
         self._next_look = 0.0
 
@@ -55,8 +59,9 @@ class Rounds:
         self.status.threads, self.status.state = self.executor.threads, "running"
         seen: Counter[tuple[int, ...]] = Counter()
         while self.sweeps:
-            self._advance()
-            tasks = self._pending()
+            with without_collection():
+                self._advance()
+                tasks = self._pending()
             # A new crash marker narrows down the failing point, so it counts as progress.
             left = sum(len(task.nodes) for task in tasks)
             state = left, self.job_ref.step, len(self.sweeps), len(self.store.names(ATTEMPTS))
@@ -122,11 +127,8 @@ class Rounds:
                     after.selection.note if after.selection else ""
                 )
         if moved:
-            former, sweeps = (
-                self.job_ref,
-                [replace(s, selection=None) for s in self.sweeps.values()],
-            )
-            self.job_ref = JobRef.save(self.store, former.run, Job(sweeps), former.step + 1)
+            former, job = self.job_ref, Job(list(self.sweeps.values()))
+            self.job_ref = JobRef.save(self.store, former.run, job, former.step + 1)
             if former.step:  # The first is kept for a scheduler that takes over.
                 self.store.delete(former.path)
 
@@ -176,7 +178,7 @@ class Rounds:
 
     def _submit(self, tasks: list[Task]) -> None:
         blocks: dict[str, Call] = {}
-        for task in tasks:
+        for task in _longest_first(tasks):
             after = [blocks[node.key] for node in task.inputs if node.key in blocks]
             arguments = self.job_ref, " ".join(task.keys), task.is_pack
             self._submitted[call := Call(task.stage, run_task, arguments, after)] = task
@@ -190,14 +192,16 @@ class Rounds:
         for key in nodes.keys() & self.progress.node_seconds.keys():
             seconds[nodes[key].stage.name] += self.progress.node_seconds[key]
         errors = {key: cause for key, cause in self.errors.items() if key in nodes}
-        call = Call("assemble", stage_result, (self.job_ref, sweep.name, dict(seconds), errors))
-        self._submitted[call] = sweep
+        others = " ".join(pack.path for pack in self._packs if nodes.keys().isdisjoint(pack.keys))
+        arguments = self.job_ref, sweep.name, dict(seconds), errors, others
+        self._submitted[call := Call("assemble", stage_result, arguments)] = sweep
         self.executor.submit([call], priority=1)
 
     def _settle(self, work: Task | Sweep, outcome: Report | Record | Exception | None) -> None:
         match work, outcome:
             case Task() as task, Report() as report:
                 self.progress.finished(task, report)
+                self._packs += [task] * task.is_pack
                 self.errors.update((key, [task.stage, e]) for key, e in report.errors.items())
             case Task() as task, StageError() as error:
                 self._give_up(task, error.stage, error.message)
@@ -244,3 +248,17 @@ class Rounds:
     def _fail(self, sweep: Sweep, message: str) -> None:
         self.status.error = f"{self.status.error}\n{message}".strip()
         del self.sweeps[sweep.name]
+
+
+def _longest_first(tasks: list[Task]) -> list[Task]:
+    """Tasks by the longest chain that they begin, so that none is left to run alone at the end.
+
+    Within a factor of two they keep their order, in which neighbours read the same blocks.
+    """
+    following: dict[str, float] = defaultdict(float)
+    lengths = {}
+    for task in reversed(tasks):
+        seconds = lengths[id(task)] = task.cost.seconds + following[task.nodes[0].key]
+        for node in task.inputs:
+            following[node.key] = max(following[node.key], seconds)
+    return sorted(tasks, key=lambda task: -math.frexp(max(lengths[id(task)], _BRIEF_SECONDS))[1])

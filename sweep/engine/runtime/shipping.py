@@ -9,11 +9,15 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import fields
+from operator import attrgetter
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
+from sweep.engine.graph.stages import Cost, Node, Nodes
 from sweep.engine.spec import references
 from sweep.engine.spec.imports import IMPORTS, Import, Namespace, is_users_module, new_module
 from sweep.engine.spec.references import Reference
@@ -24,15 +28,18 @@ _ATTRIBUTES = "name", "qualname", "module", "doc", "annotations", "defaults", "k
 _Binding = tuple[Any, str | Import, Any]
 
 _registering = threading.Lock()
+_node_fields = attrgetter(*(each.name for each in fields(Node)))
 
 
-def dumps(value: Any) -> bytes:
-    """A pickle that needs installed packages alone.
+def dumps(*values: Any) -> bytes:
+    """Pickles that need installed packages alone. One `Unpickler` loads them, one after another.
 
     An object whose class sets `stays_with_submitter`, as only imports read it, becomes None.
     """
     with _registering, io.BytesIO() as file, ExitStack() as registered:
-        _Pickler(file, registered).dump(value)
+        pickler = _Pickler(file, registered)
+        for value in values:
+            pickler.dump(value)
         return file.getvalue()
 
 
@@ -51,7 +58,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._modules: dict[int, _EmptyModule] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if getattr(type(value), "stays_with_submitter", False):
+        # A large job is nearly all of these, and their own ways to be pickled are slow.
+        if (kind := type(value)) is Node:
+            return Node, _node_fields(value)
+        if kind is Cost:
+            return Cost, tuple(value)
+        if kind is Nodes:
+            slots = {"inputs": value.inputs, "key": value.key, "_taken": None}
+            return object.__new__, (Nodes,), (None, slots)
+        if kind is np.ndarray:
+            return NotImplemented
+        if getattr(kind, "stays_with_submitter", False):
             return type(None), ()
         if callable(value) and references.library_name(value):
             return NotImplemented

@@ -56,7 +56,12 @@ def run_task(job_ref: JobRef, keys: str, is_pack: bool, *_: object) -> Report:
 
 
 def stage_result(
-    job_ref: JobRef, name: str, seconds: dict[str, float], errors: dict[str, list[str]], *_: object
+    job_ref: JobRef,
+    name: str,
+    seconds: dict[str, float],
+    errors: dict[str, list[str]],
+    other_packs: str,
+    *_: object,
 ) -> Record | None:
     from sweep.engine.runtime.assemble import assemble
 
@@ -68,7 +73,7 @@ def stage_result(
         _blamed_on("assemble"),
         guard(content_key(name)),
     ):
-        return assemble(sweep, job_ref.store, provenance, errors)
+        return assemble(sweep, job_ref.store, provenance, errors, set(other_packs.split()))
 
 
 def admit_worker(job_ref: JobRef, dask_worker: Any) -> str:
@@ -77,6 +82,13 @@ def admit_worker(job_ref: JobRef, dask_worker: Any) -> str:
         job_ref.admit(f"worker {dask_worker.address}")
     except SweepError as error:
         return str(error)
+
+    def load() -> None:
+        with suppress(Exception):  # The first task meets the same error, and reports it.
+            _join(job_ref)
+
+    # The driver is loading the job too, so there is no task yet.
+    threading.Thread(target=load, daemon=True).start()
     return ""
 
 

@@ -1,7 +1,7 @@
 """A store's blocks and packs, and what else a run leaves there."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -34,15 +34,17 @@ def stage_of(path: str) -> str:
 
 
 def holders(
-    store: Store, stages: Iterable[str], keys: Collection[str]
+    store: Store, stages: Iterable[str], keys: Container[str], skipped: Container[str] = ()
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """The path of each block or pack that holds any of `keys`, with those of a pack's points."""
     for stage in stages:
         blocks, packs = f"{BLOCKS}/{stage}", f"{PACKS}/{stage}"
         yield from ((f"{blocks}/{key}", {}) for key in store.names(blocks) if key in keys)
-        for name, pack in store.load_all(packs):
-            if points := {key: cells for key, cells in pack.items() if key in keys}:
-                yield f"{packs}/{name}", points
+        for path in (f"{packs}/{name}" for name in store.names(packs)):
+            with suppress(DamageError):
+                pack = {} if path in skipped else store.load(path)
+                if points := {key: cells for key, cells in pack.items() if key in keys}:
+                    yield path, points
 
 
 def finish_swaps(store: Store) -> None:

@@ -158,7 +158,7 @@ def read_status(store: Store, run: str | None = None) -> Status | None:
 
 def follow(store: Store, run: str | None = None) -> Iterator[Status]:
     """A run's status, again and again, until it is over or has stalled."""
-    monitor = _HeartbeatMonitor(store)
+    monitor, start = _HeartbeatMonitor(store), time.monotonic()
     while status := _read_with_retries(store, run):
         run = status.run
         is_alive = status.state == "queued" or monitor.is_alive(status)
@@ -169,7 +169,9 @@ def follow(store: Store, run: str | None = None) -> Iterator[Status]:
             return
         if is_alive:
             yield status
-        time.sleep(_beat_seconds(store) / 2)
+        # The end of a short run is seen at once, and a long run is cheap to watch.
+        beats = min(max((time.monotonic() - start) / 10, 0.1 if store.is_local else 0.5), 1.8)
+        time.sleep(beats * _beat_seconds(store))
 
 
 def _read_with_retries(store: Store, run: str | None) -> Status | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 #: A run is queued while it waits for its scheduler's next batch job, with no process of its own.
@@ -53,7 +53,8 @@ class Status:
         return self.state not in ("starting", "running", "queued")
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Not a copy: it shares its lists and dicts with the status."""
+        return vars(self) | {"stages": {name: vars(stage) for name, stage in self.stages.items()}}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Status:
