@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks
+from sweep.datasets.picking import mapped
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
@@ -155,7 +156,7 @@ def fragment_matches(images: Sequence[FloatArray], cut: Sequence[FloatArray]) ->
 def grey_values(images: Sequence[FloatArray], shape: tuple[int, int]) -> FloatArray:
     from sweep.vision.controls import grey_template
 
-    return np.array([grey_template(image, shape) for image in images])
+    return np.array(mapped(lambda image: grey_template(image, shape), images))
 
 
 @stage(version=1, kind="inline")
@@ -165,7 +166,7 @@ def silhouettes(images: Sequence[FloatArray]) -> list[NDArray[np.uint8]]:
         # A plain background varies by a grey level or two once it is compressed or resized.
         return np.where(abs(image - background) > 2, 255, 0).astype(np.uint8)
 
-    return [outline(image) for image in images]
+    return mapped(outline, images)
 
 
 def _sift_blocks(images: ImageBlocks) -> Nodes:

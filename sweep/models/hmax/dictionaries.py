@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from sweep.datasets.image_sets import ImageBlocks, Source, images_at
+from sweep.datasets.picking import in_block_order
 from sweep.engine.graph.experiment import Context, Labels, Replicate
 from sweep.engine.graph.stages import Keyed, Node, content_key, stage
 from sweep.engine.spec.streams import rng
@@ -135,8 +136,7 @@ def per_image_dictionary(
 def dictionary(
     maps: Sequence[Sequence[FloatArray]], shapes: Sequence[tuple[int, int]], recipe: Recipe
 ) -> Groups:
-    origins = {size: recipe.origins(shapes, size) for size in recipe.counts()}
-    return [{"patches": cut_patches(maps, at, n), "source": at[:, 0]} for n, at in origins.items()]
+    return _groups(maps, {size: recipe.origins(shapes, size) for size in recipe.counts()})
 
 
 @stage(version=1, kind="prepared")
@@ -146,16 +146,15 @@ def patches_by_image(
     recipe: Recipe,
     digests: Sequence[str],
 ) -> Groups:
-    groups = []
+    origins = {}
     for size in recipe.counts():
         drawn = [
             recipe.origins([shape], size, digest) + np.array([image, 0, 0, 0])
             for image, (shape, digest) in enumerate(zip(shapes, digests, strict=True))
             if size <= _largest_patch(recipe.filters, shape)
         ]
-        at = np.concatenate(drawn)
-        groups.append({"patches": cut_patches(maps, at, size), "source": at[:, 0]})
-    return groups
+        origins[size] = np.concatenate(drawn)
+    return _groups(maps, origins)
 
 
 @stage(version=1, kind="imported")
@@ -169,6 +168,16 @@ def recipe_of(p: PatchParameters, count: int, stream: Stream) -> Recipe:
     return Recipe(
         p.filters, count, p.patch_sizes, p.patch_bands, (p.seed, p.dictionary_draw, *stream)
     )
+
+
+def _groups(maps: Sequence[Sequence[FloatArray]], origins: dict[int, IntArray]) -> Groups:
+    """The patches of each size, from one pass over the maps."""
+    patches = {n: np.empty((len(at), len(maps[0][0]), n, n), "f4") for n, at in origins.items()}
+    for image, bands in in_block_order(maps):
+        for size, at in origins.items():
+            if (own := at[:, 0] == image).any():
+                patches[size][own] = cut_patches([bands], at[own] - [image, 0, 0, 0], size)
+    return [{"patches": patches[size], "source": at[:, 0]} for size, at in origins.items()]
 
 
 def _largest_patch(filters: Filters, shape: tuple[int, int]) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks
+from sweep.datasets.picking import mapped
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.errors import SpecError
@@ -117,7 +118,7 @@ class C2(PatchParameters, Model):
 
 @stage(version=1, kind="inline")
 def c1_vectors(maps: Sequence[Sequence[FloatArray]], power: float) -> FloatArray:
-    return np.array([np.concatenate([band.ravel() for band in bands]) ** power for bands in maps])
+    return np.array(mapped(lambda bands: np.concatenate(bands, axis=None) ** power, maps))
 
 
 @stage(version=1, kind="inline")
