@@ -122,6 +122,7 @@ POINTS = {
     "stability": {**BANK, "crop_px": 64},
     "operator_search": SEARCH,
     "operator_search leaders": {**SEARCH, "all_scores": False},
+    "operator_search best": {**SEARCH, "search": "best", "top": 5},
     "operator_search signed": {**SEARCH, "rectified": False, "ordering": 1, "held_out": 0},
     "operator_search masked": {**SEARCH, "grid_shape": [4, 4], "mask": "oval"},
     "operator_search distinct": {**SEARCH, "max_correlation": 0.8, "top": 5},

@@ -1,14 +1,14 @@
 """The exhaustive search over pairs of boxes (Balas & Sinha 2006, section 2).
 
 One pass of the kernel counts an operator's ROC area both as it is and rectified, so every block
-holds both, and only the stages that read a block take `rectified`.
+of `search: all` holds both, and only the stages that read a block take `rectified`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -26,6 +26,7 @@ from sweep.engine.graph.experiment import (
     experiment,
 )
 from sweep.engine.graph.stages import Node, Nodes, stage
+from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError
 from sweep.images import decode, open_images, resize
 from sweep.models.operator_files import IDENTITY_DIGEST
@@ -37,11 +38,15 @@ MAX_OPERATORS = 10**11
 MAX_KEPT_SCORES = 10**8
 #: How far down the ranking `max_correlation` looks.
 CANDIDATES = 200_000
+#: How many operators make the histogram of `search: best`.
+SAMPLE = 100_000
 
 # The operators of one call of the kernel, and of one block of scores. A block that keeps only its
 # leaders is small whatever its range, so it takes several calls, to spare the scheduler.
 _RANGE, _FEWEST_CALLS, _MOST_BLOCKS = 2**19, 3, 1000
-_SECONDS_PER_RESPONSE = 1e-9
+# A block of `search: best` pairs this many boxes with all later ones.
+_FIRST_BOXES = 512
+_SECONDS_PER_RESPONSE, _SECONDS_PER_BOUNDED_RESPONSE = 1e-9, 6e-11
 
 
 #: Whether boxes may cover each cell of the grid, row by row.
@@ -57,6 +62,9 @@ class OperatorSearch(ImageParameters):
     """Take the first this many images of each identity; those with fewer take no part."""
     grid_shape: tuple[PositiveInt, PositiveInt] = (11, 9)
     """Rows and columns of the grid of block means on which boxes lie."""
+    search: Literal["all", "best"] = "all"
+    """`best` finds the same `top` operators without scoring the rest, and so is far faster on a
+    fine grid. It keeps no `aprime`, and its `histogram` is of a seeded sample of 100,000."""
     top: int = Field(100, ge=1, le=100_000)
     """How many of the best operators to describe, and to test on held-out identities."""
     max_correlation: float = Field(1, gt=0, le=1)
@@ -68,7 +76,7 @@ class OperatorSearch(ImageParameters):
     held_out: int = Field(100, ge=0)
     """Test on up to this many of the other identities, the first."""
     all_scores: bool = True
-    """Keep `aprime` of every operator, if they number 100 million at most."""
+    """With `search: all`, keep `aprime` of every operator, if they number 100 million at most."""
     draw: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
     """Which random draw of the identities."""
     shuffle: Annotated[int, Replicate(reference=0)] = Field(0, ge=0)
@@ -84,7 +92,8 @@ VARIABLES = {
     "boxes": Variable("each box in grid cells, half-open", ("box", "side")),
     "single_aprime": Variable("A′ of each box alone", ("box",)),
     "bin": Variable(f"middle of a bin of A′, {0.5 / BINS} wide", ("bin",)),
-    "histogram": Variable("number of operators in each bin of A′", ("bin",)),
+    "histogram": Variable("number of operators, or of sampled ones, in each bin of A′", ("bin",)),
+    "histogram_note": Variable("the sample that the histogram counts, if it is one", optional=True),
     "top_operator": Variable("number of each of the best operators", ("rank",)),
     "top_boxes": Variable("its positive and negative box, in grid cells", ("rank", "lobe", "side")),
     "top_shape": Variable("its class of shape", ("rank",)),
@@ -106,10 +115,12 @@ _HEADLINE = "best_aprime", "best_single_aprime", "top_mean_aprime", "held_out_ap
 
 class _Search(NamedTuple):
     differences: Node
-    #: Each value is the `TopK` of one range, unrectified and rectified.
+    #: Each value holds the `TopK` of one range, at `int(rectified)`.
     leaders: Nodes
     #: Each value is the counts (rectified, operator) of one range; none if they are not kept.
     counts: Nodes
+    #: The `search_floor`, where the ranges count no histogram.
+    floor: Node | None = None
 
 
 @experiment(OperatorSearch, VARIABLES, headline=_HEADLINE)
@@ -122,8 +133,11 @@ def operator_search(p: OperatorSearch, context: Context) -> list[Part]:
     mask, allowed, notes = context.once(_mask, context, p.mask, grid, shape)
     top = min(p.top, allowed)
     depth = p.top if p.max_correlation == 1 else CANDIDATES
-    keep_all = p.all_scores and operators <= MAX_KEPT_SCORES
-    search = context.once(_search, images, searched, grid, depth, keep_all, mask)
+    keep_all = p.search == "all" and p.all_scores and operators <= MAX_KEPT_SCORES
+    if p.search == "all":
+        search = context.once(_search, images, searched, grid, depth, keep_all, mask)
+    else:
+        search = context.once(_best, images, searched, grid, depth, mask, p.rectified, p.seed)
     unseen = context.once(held_out.differences, images, grid, searched) if len(held_out) else None
     summary = search_summary(
         search.differences,
@@ -134,6 +148,7 @@ def operator_search(p: OperatorSearch, context: Context) -> list[Part]:
         mask,
         searched.names,
         [images.entries[own[0]].digest for own in searched.rows],
+        *([search.floor] if search.floor else []),
     )
     singles, pixels = boxes.box_count(grid), images.pixels(searched.rows[0][:1])
     summary.costing(
@@ -163,8 +178,10 @@ def operator_scores(differences: Subtracted, start: int, stop: int) -> IntArray:
 def kept_leaders(
     counts: IntArray, start: int, comparisons: int, top: int, mask: Mask
 ) -> list[TopK]:
-    allowed = _allowed(mask, start, counts.shape[1])
-    return [top_k_of(row, start, comparisons, top, allowed) for row in counts]
+    operators = np.arange(start, start + counts.shape[1])
+    if (allowed := _allowed(mask, start, len(operators))) is not None:
+        operators, counts = operators[allowed], counts[:, allowed]
+    return [top_k_of(operators, row, comparisons, top) for row in counts]
 
 
 @stage(version=1)
@@ -179,6 +196,39 @@ def operator_leaders(
         latest = kept_leaders.function(counts, first, found.comparisons, top, mask)
         best = [merge(pair, found.comparisons, top) for pair in zip(best, latest, strict=True)]
     return best
+
+
+@stage(version=1)
+def search_floor(
+    differences: Subtracted, rectified: bool, top: int, mask: Mask, seed: int
+) -> dict[str, Any]:
+    """A `margin` that the best `top` reach, and the `variables` that describe a sample."""
+    from sweep.vision.operators.best import find_floor, random_pairs
+
+    found = _differences(differences)
+    allowed = _allowed_boxes(mask, found.grid)
+    sample = random_pairs(rng(seed, "operator sample"), allowed, SAMPLE)
+    margin, histogram = find_floor(found, allowed, rectified, top, sample)
+    total = math.comb(len(allowed), 2)
+    note = f"a seeded sample of {SAMPLE:,} of the {total:,} operators" if total > SAMPLE else ""
+    return {"margin": margin, "variables": {"histogram": histogram, "histogram_note": note}}
+
+
+@stage(version=1)
+def bounded_leaders(
+    differences: Subtracted,
+    floor: dict[str, Any],
+    start: int,
+    rectified: bool,
+    top: int,
+    mask: Mask,
+) -> dict[int, TopK]:
+    from sweep.vision.operators.best import best_from
+
+    found = _differences(differences)
+    allowed = _allowed_boxes(mask, found.grid)[start:]
+    best = best_from(found, allowed, _FIRST_BOXES, rectified, top, floor["margin"])
+    return {int(rectified): best}
 
 
 @stage(version=1, kind="inline")
@@ -196,13 +246,14 @@ def aprime_tile(
 @stage(version=3)
 def search_summary(
     differences: Subtracted,
-    leaders: Sequence[list[TopK]],
+    leaders: Sequence[list[TopK] | dict[int, TopK]],
     strangers: dict[str, Any] | None,
     rectified: bool,
     listing: tuple[int, int, float],
     mask: Mask,
     names: tuple[str, ...],
     digests: list[str],
+    floor: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     from sweep.vision.operators.scores import box_counts, count_aprimes, count_areas, pair_counts
 
@@ -243,6 +294,7 @@ def search_summary(
         "identity": names,
         "identity_digest": digests,
         "mean_image": differences["mean_image"],
+        **(floor["variables"] if floor else {}),
     }
 
 
@@ -266,6 +318,10 @@ def _allowed(mask: Mask, start: int, count: int) -> BoolArray | None:
     pairs = boxes.operator_pairs(np.arange(start, start + count), (len(mask), len(mask[0])))
     allowed: BoolArray = np.logical_and(*boxes.boxes_within(np.array(mask))[pairs.T])
     return allowed
+
+
+def _allowed_boxes(mask: Mask, grid: tuple[int, int]) -> IntArray:
+    return np.flatnonzero(boxes.boxes_within(np.array(mask) if mask else np.ones(grid, bool)))
 
 
 def _mask(
@@ -350,6 +406,35 @@ def _search(
             block = operator_leaders(differences, start, stop, top, *([mask] if mask else []))
             leaders.append(block.costing(seconds, disk=32 * top + 16 * BINS, memory=memory))
     return _Search(differences, Nodes(leaders), Nodes(counts))
+
+
+def _best(
+    images: ImageBlocks,
+    cohort: Cohort,
+    grid: tuple[int, int],
+    top: int,
+    mask: Mask,
+    rectified: bool,
+    seed: int,
+) -> _Search:
+    differences, n_boxes = cohort.differences(images, grid), len(_allowed_boxes(mask, grid))
+    responses, total = sum(cohort.pairs), math.comb(n_boxes, 2)
+    memory = 200 * _RANGE + 500 * boxes.box_count(grid)
+    memory += responses * (64 * math.prod(grid) + 4 * _FIRST_BOXES)
+    # Scoring listed operators takes twice as long as scoring a range.
+    listed = 2 * _SECONDS_PER_RESPONSE * responses
+    floor = search_floor(differences, rectified, top, mask, seed).costing(
+        listed * min(SAMPLE + 8 * top, total), disk=8 * BINS, memory=memory + 400 * top
+    )
+    each = _SECONDS_PER_BOUNDED_RESPONSE * responses + listed * min(10 * top / total, 1)
+    leaders = []
+    for start in range(0, n_boxes - 1, _FIRST_BOXES):
+        count = min(_FIRST_BOXES, n_boxes - 1 - start)
+        operators = count * (n_boxes - start - (count + 1) / 2)
+        block = bounded_leaders(differences, floor, start, rectified, top, mask)
+        disk = 32 * top * operators / total + 8 * BINS
+        leaders.append(block.costing(each * operators, disk=disk, memory=memory))
+    return _Search(differences, Nodes(leaders), Nodes([]), floor)
 
 
 def _coordinates(grid: tuple[int, int], top: int) -> Labels:

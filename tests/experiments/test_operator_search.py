@@ -174,10 +174,45 @@ def test_keeping_only_the_leaders_changes_nothing_else(client, tmp_path):
     np.testing.assert_array_equal(best, np.argsort(-scores, kind="stable")[:500])
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"top": 500},
+        {"mask": "oval", "identities": 3},
+        {"max_correlation": 0.7, "top": 8, "grid_shape": [6, 7]},
+    ],
+)
+def test_the_best_search_lists_what_the_full_one_does(client, tmp_path, params):
+    params = {"identities": 5, "images_per_identity": 3, "grid_shape": [8, 7]} | params
+    grid = BOTH | {"search": ["all", "best"]}
+    spec = one("operator_search", "demo", grid, all_scores=False, **params)
+    found = run(client, tmp_path, it=spec)["it"]
+    full, best = (found.sel(search=name, drop=True) for name in ("all", "best"))
+    sampled = ["histogram", "histogram_note"]
+    xr.testing.assert_identical(full.drop_vars(sampled), best.drop_vars(sampled))
+    total = int(full.histogram[0].sum())
+    assert set(full.histogram_note.values) == {""}
+    assert set(best.histogram_note.values) == {
+        f"a seeded sample of 100,000 of the {total:,} operators"
+    }
+    assert (best.histogram.sum("bin") == 100_000).all()
+    np.testing.assert_allclose(best.histogram / 100_000, full.histogram / total, atol=0.005)
+
+
+def test_a_best_search_of_few_operators_counts_them_all(table):
+    full, best = (
+        sweep.evaluate("operator_search", images=table, identities=3, search=name, **SMALL)
+        for name in ("all", "best")
+    )
+    assert best.histogram_note.item() == ""
+    xr.testing.assert_equal(full.drop_vars("aprime"), best.drop_vars("histogram_note"))
+
+
 @given(st.lists(st.integers(0, 14), min_size=2, max_size=60), st.integers(1, 70), st.data())
 def test_leaders_do_not_depend_on_where_ranges_are_cut(counts, top, data):
     counts, cut = np.array(counts, np.uint8), data.draw(st.integers(1, len(counts) - 1))
-    found = merge([top_k_of(counts[cut:], cut, 7, top), top_k_of(counts[:cut], 0, 7, top)], 7, top)
+    ranges = np.split(np.arange(len(counts)), [cut])[::-1]
+    found = merge([top_k_of(own, counts[own], 7, top) for own in ranges], 7, top)
     scores = np.maximum(counts, 14 - counts) / 14
     np.testing.assert_array_equal(found["operators"], np.argsort(-scores, kind="stable")[:top])
     np.testing.assert_array_equal(found["histogram"], np.histogram(scores, BINS, (0.5, 1))[0])
@@ -230,3 +265,7 @@ def test_orl_matches_the_reference_through_the_store(client, shared, tmp_path):
         np.testing.assert_allclose(scores, reference[f"{name}_aprime"], atol=1e-12)
         np.testing.assert_allclose(found.single_aprime, reference[f"{name}_single_aprime"])
         assert found.held_out_aprime == pytest.approx(held_out, abs=0.001)
+        params = {"identities": found.identity.values.tolist(), "rectified": name == "rectified"}
+        best = sweep.evaluate("operator_search", images=data["orl"], search="best", **params)
+        for variable in "top_operator", "top_aprime", "top_held_out_aprime":
+            np.testing.assert_array_equal(best[variable], found[variable])

@@ -75,7 +75,8 @@ def ranks(name: str, result: xr.Dataset) -> CaptionedFigure:
         width = 0.5 / search.sizes["bin"]
         below.bar(search["bin"], search.histogram, width)
         log_axis(below, "y")
-        below.set(xlim=(0.5, 1), xlabel="A′ in the search", ylabel="two-box operators")
+        counted = "sampled operators" if _sample(search) else "two-box operators"
+        below.set(xlim=(0.5, 1), xlabel="A′ in the search", ylabel=counted)
     legend(figure, [*labelled(grid[0]), key("chance", **GUIDE)])
     first = next(iter(searches.values()))
     held_out = first.held_out_note.item() or (
@@ -85,7 +86,7 @@ def ranks(name: str, result: xr.Dataset) -> CaptionedFigure:
     caption = (
         f"Above: A′ of the best operators on {_people(first)} identities of {image_set(result)}; "
         f"{held_out}. The dashed line is chance. "
-        f"Below: all {first.histogram.sum().item():,.0f} operators.{note}"
+        f"Below: {'; '.join(dict.fromkeys(map(_counted, searches.values())))}.{note}"
     )
     return CaptionedFigure(name, caption, figure)
 
@@ -161,6 +162,15 @@ def _searches(result: xr.Dataset) -> tuple[dict[str, xr.Dataset], str]:
     found = {label: search for label, search in found.items() if search.best_aprime.notnull()}
     total = result.best_aprime.size
     return found, f" {len(found)} of {total} searches are shown." if len(found) < total else ""
+
+
+def _counted(search: xr.Dataset) -> str:
+    """Which operators the histogram counts."""
+    return _sample(search) or f"all {search.histogram.sum().item():,.0f} operators"
+
+
+def _sample(search: xr.Dataset) -> str:
+    return str(search.histogram_note.item()) if "histogram_note" in search else ""
 
 
 def _people(search: xr.Dataset) -> int:

@@ -4,6 +4,7 @@ A box is (top, bottom, left, right), half-open, in cells of a coarse grid. An op
 unordered pair of boxes, numbered in `np.triu_indices` order.
 """
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -197,8 +198,13 @@ def operator_pairs(operators: ArrayLike, grid: tuple[int, int]) -> IntArray:
     >>> operator_pairs([0, 2969, 4408964], (11, 9)).tolist()
     [[0, 1], [1, 2], [2968, 2969]]
     """
-    n_boxes, total = _numbered_boxes(grid), operator_count(grid)
-    index = check_indices(operators, total, "operator")
+    n_boxes = _numbered_boxes(grid)
+    return numbered_pairs(check_indices(operators, operator_count(grid), "operator"), n_boxes)
+
+
+def numbered_pairs(index: IntArray, n_boxes: int) -> IntArray:
+    """The pairs (..., 2) at `index` in `np.triu_indices(n_boxes, 1)`, which is never built."""
+    total = math.comb(n_boxes, 2)
     # Counted from the end the rows hold 1, 2, 3... operators. The root may be off by one.
     first = n_boxes - 2 - ((np.sqrt(8.0 * (total - 1 - index) + 1) - 1) // 2).astype(np.int64)
     first -= _row_start(first, n_boxes) > index

@@ -17,7 +17,7 @@ import numpy as np
 from numba.core import cgutils
 
 from sweep.vision.arrays import IntArray
-from sweep.vision.compiled import kernel
+from sweep.vision.compiled import inlined, kernel
 from sweep.vision.operators.boxes import box_areas, box_sums
 from sweep.vision.operators.sorting import (
     LAST_NETWORK,
@@ -50,18 +50,18 @@ def span_leads(
     return leads
 
 
-def response_leads(responses: IntArray, n_intra: int) -> IntArray:
-    """Leads (rectified, operator) of integer `responses` (operator, difference), intra first."""
-    count, length = responses.shape
-    keys, program = _empty_keys(length, responses.dtype), sorting_program(length)
-    lanes = keys.shape[1]
-    tagged = 4 * abs(responses) + 2 * (responses >= 0) + (np.arange(length) >= n_intra)
-    leads = np.empty((-(-count // lanes), 2, lanes), responses.dtype)
-    for tile, lane_leads in enumerate(leads):
-        part = tagged[tile * lanes : (tile + 1) * lanes]
-        keys[:length, : len(part)] = part.T
-        _rank(keys, program, lane_leads)
-    return np.hstack(list(leads - _padding_lead(length, n_intra)))[:, :count]
+def listed_leads(integral: IntArray, n_intra: int, lobes: IntArray, weights: IntArray) -> IntArray:
+    """Leads (rectified, operator) of weighted sums under `lobes` (operator, 2, 4).
+
+    `weights` (operator, 2) multiply the sum under each of the two boxes.
+    """
+    dtype, length = integral.dtype, integral.shape[-1]
+    keys, program = _empty_keys(length, dtype), sorting_program(length)
+    sums, leads = scratch(length, keys.shape[1], dtype=dtype), np.empty((2, len(lobes)), np.int64)
+    listed = np.ascontiguousarray(lobes), weights.astype(dtype, order="C")
+    _rank_listed(integral, n_intra, *listed, keys, sums, program, leads)
+    leads -= _padding_lead(length, n_intra)
+    return leads
 
 
 def _empty_keys(length: int, dtype: np.dtype[Any]) -> IntArray:
@@ -93,14 +93,9 @@ def _rank_spans(
     # A tile of boxes is summed once, and stays in cache while it meets every own box.
     for tile in range(0, len(boxes), lanes):
         for lane in range(lanes):
-            top, bottom, left, right = boxes[min(tile + lane, len(boxes) - 1)]
-            areas[lane] = (bottom - top) * (right - left)
-            a, b, c, d = (
-                integral[bottom, right],
-                integral[bottom, left],
-                integral[top, right],
-                integral[top, left],
-            )
+            box = boxes[min(tile + lane, len(boxes) - 1)]
+            areas[lane] = (box[1] - box[0]) * (box[3] - box[2])
+            a, b, c, d = _corners(integral, box)
             column = sums[:, lane]
             for i in range(length):
                 column[i] = a[i] - b[i] - c[i] + d[i]
@@ -112,6 +107,51 @@ def _rank_spans(
                 for box in range(max(start, tile), min(stop, tile + lanes)):
                     for rectified in range(2):
                         leads[rectified, written + box - start] = lane_leads[rectified, box - tile]
+
+
+@kernel
+def _rank_listed(
+    integral: IntArray,
+    n_intra: int,
+    lobes: IntArray,
+    weights: IntArray,
+    keys: IntArray,
+    sums: IntArray,
+    program: Program,
+    leads: IntArray,
+) -> None:
+    length, lanes = sums.shape
+    # `_write_keys` subtracts `sums` from an own box, here an empty one of area 1.
+    empty, ones = np.zeros(length, keys.dtype), np.ones(lanes, keys.dtype)
+    negated, lane_leads = np.empty(length, keys.dtype), np.empty((2, lanes), keys.dtype)
+    for tile in range(0, len(lobes), lanes):
+        count = min(lanes, len(lobes) - tile)
+        for lane in range(count):
+            negated[:] = 0
+            for lobe in range(2):
+                a, b, c, d = _corners(integral, lobes[tile + lane, lobe])
+                weight = weights[tile + lane, lobe]
+                for i in range(length):
+                    negated[i] -= weight * (a[i] - b[i] - c[i] + d[i])
+            for i in range(length):
+                sums[i, lane] = negated[i]
+        _write_keys(keys, n_intra, length, 0, empty, ones, sums, ones)
+        _rank(keys, program, lane_leads)
+        for lane in range(count):
+            for rectified in range(2):
+                leads[rectified, tile + lane] = lane_leads[rectified, lane]
+
+
+@inlined
+def _corners(integral: IntArray, box: IntArray) -> tuple[IntArray, IntArray, IntArray, IntArray]:
+    """The rows a, b, c, d of `integral` for which a − b − c + d is each image's sum under `box`."""
+    top, bottom, left, right = box
+    return (
+        integral[bottom, right],
+        integral[bottom, left],
+        integral[top, right],
+        integral[top, left],
+    )
 
 
 @kernel

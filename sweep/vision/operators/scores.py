@@ -14,16 +14,13 @@ from sweep.vision.operators.boxes import (
     Differences,
     all_boxes,
     box_areas,
-    box_sums,
     check_indices,
     integral_images,
     operator_count,
     operator_pairs,
 )
-from sweep.vision.operators.ranking import response_leads, span_leads
+from sweep.vision.operators.ranking import listed_leads, span_leads
 from sweep.vision.operators.sorting import LAST_ROWS
-
-_RESPONSES_AT_ONCE = 2**17
 
 
 def range_counts(differences: Differences, start: int, stop: int) -> IntArray:
@@ -48,12 +45,14 @@ def pair_counts(differences: Differences, pairs: ArrayLike) -> IntArray:
     numbers = check_indices(pairs, len(boxes), "box")
     if numbers.ndim != 2 or numbers.shape[1] != 2:
         raise ValueError(f"pairs must have shape (pair, 2), not {numbers.shape}")
-    return _listed_counts(differences, boxes[numbers])
+    # Cross-multiplied sums order as means would.
+    return _listed_counts(differences, boxes[numbers], box_areas(boxes)[numbers[:, ::-1]] * (1, -1))
 
 
 def box_counts(differences: Differences) -> IntArray:
     """Counts (2, box) of every single box, whose response is the mean under it."""
-    return _listed_counts(differences, all_boxes(differences.grid)[:, None])
+    twice = all_boxes(differences.grid)[:, None].repeat(2, axis=1)
+    return _listed_counts(differences, twice, np.tile([1, 0], (len(twice), 1)))
 
 
 def count_areas(counts: IntArray, comparisons: int) -> FloatArray:
@@ -74,19 +73,10 @@ def count_aprimes(
     return count_areas(np.where(forward, signed, 2 * comparisons - signed), comparisons)
 
 
-def _listed_counts(differences: Differences, operators: IntArray) -> IntArray:
-    """Counts of `operators` (operator, its one or two boxes, 4)."""
-    integral = _integral(differences)
-    counts = np.full((2, len(operators)), differences.comparisons)
-    step = max(_RESPONSES_AT_ONCE // integral.shape[-1], 16)
-    for start in range(0, len(operators), step):
-        boxes = operators[start : start + step]
-        responses = box_sums(integral, boxes[:, 0])
-        if boxes.shape[1] == 2:
-            areas = box_areas(boxes).astype(integral.dtype)
-            responses = responses * areas[:, 1:] - box_sums(integral, boxes[:, 1]) * areas[:, :1]
-        counts[:, start : start + step] += response_leads(responses, len(differences.intra))
-    return counts
+def _listed_counts(differences: Differences, lobes: IntArray, weights: IntArray) -> IntArray:
+    leads = listed_leads(_integral(differences), len(differences.intra), lobes, weights)
+    leads += differences.comparisons
+    return leads
 
 
 def _integral(differences: Differences) -> IntArray:

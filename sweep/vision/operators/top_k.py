@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from sweep.vision.arrays import BoolArray, FloatArray, IntArray
+from sweep.vision.arrays import FloatArray, IntArray
 
 #: The histogram cuts A′ from 0.5 to 1 into this many bins. The last includes 1.
 BINS = 100
@@ -19,22 +19,16 @@ class TopK(TypedDict):
     histogram: IntArray
 
 
-def top_k_of(
-    counts: IntArray, start: int, comparisons: int, top: int, allowed: BoolArray | None = None
-) -> TopK:
-    """Summarise the `counts` (operator,) of the operators numbered from `start`, if `allowed`."""
-    if allowed is not None:
-        best = top_k_of(counts[allowed], 0, comparisons, top)
-        best["operators"] = start + np.flatnonzero(allowed)[best["operators"]]
-        return best
-    bins = _margins(counts, comparisons)
+def top_k_of(operators: IntArray, counts: IntArray, comparisons: int, top: int) -> TopK:
+    """Summarise some `operators`, given their `counts`."""
+    bins = margins(counts, comparisons)
     bins *= BINS
     bins //= comparisons
     tally = np.bincount(bins, minlength=BINS + 1)
     # The best lie in the last few bins, so only those are sorted.
     near = np.flatnonzero(bins >= BINS - tally[::-1].cumsum().searchsorted(top))
     histogram = np.add.reduceat(tally, np.arange(BINS))
-    return _ranked(start + near, counts[near].astype(np.int64), histogram, comparisons, top)
+    return _ranked(operators[near], counts[near].astype(np.int64), histogram, comparisons, top)
 
 
 def merge(parts: Iterable[TopK], comparisons: int, top: int) -> TopK:
@@ -72,16 +66,16 @@ def dissimilar(responses: Iterable[FloatArray], most: float, count: int) -> IntA
     return np.array(places)
 
 
-def _margins(counts: IntArray, comparisons: int) -> IntArray:
+def margins(counts: IntArray, comparisons: int) -> IntArray:
     """A′ in whole numbers, from 0 at chance to `comparisons`."""
-    margins: IntArray = np.subtract(counts, comparisons, dtype=np.int64)
-    np.abs(margins, out=margins)
-    return margins
+    found: IntArray = np.subtract(counts, comparisons, dtype=np.int64)
+    np.abs(found, out=found)
+    return found
 
 
 def _ranked(
     operators: IntArray, counts: IntArray, histogram: IntArray, comparisons: int, top: int
 ) -> TopK:
     # Ties go to the lower number, so the order does not depend on where ranges were cut.
-    order = np.lexsort((operators, -_margins(counts, comparisons)))[:top]
+    order = np.lexsort((operators, -margins(counts, comparisons)))[:top]
     return TopK(operators=operators[order], counts=counts[order], histogram=histogram)
