@@ -76,7 +76,7 @@ def command():
 def run_here():
     """Runs a pipeline through the driver's own loop, on a thread of this process. It is quick."""
 
-    def start_driver(job_ref, status):
+    def start_driver(job_ref, status, meanwhile):
         with ThreadPoolExecutor(1) as pool:
             Rounds(job_ref, status, Threads(pool, 1)).run()
         tidy(job_ref.store)

@@ -1,19 +1,32 @@
 """The `sweep` command. Each subcommand imports what it needs when it runs, so help is instant."""
 
+import gc
 import io
 import signal
 import sys
 
 import click
 
-from sweep.cli import browsing, clustering, extracting, predicting, running, starting, upkeep
+from sweep.cli import (
+    browsing,
+    clustering,
+    extracting,
+    options,
+    predicting,
+    running,
+    starting,
+    upkeep,
+)
 from sweep.errors import SweepError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="rfsweep")
-def sweep() -> None:
+@click.pass_context
+def sweep(context: click.Context) -> None:
     """Sweep receptive-field models of recognition. Try `sweep run demo`."""
+    if context.invoked_subcommand in ("show", "compare", "effects", "status"):
+        options.bar_dask_arrays()
 
 
 for module in (running, browsing, extracting, predicting, starting, upkeep):
@@ -27,9 +40,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Windows pipes in cp1252, which lacks σ and ′.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Imports and plans make many objects and little garbage, so collect less often.
+    gc.set_threshold(100_000, 20, 20)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False))
+        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False, obj=options.OWN_PROCESS))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -42,3 +57,5 @@ def main() -> None:
 
         click.echo(f"Error: {printable(error)}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python goes through every object once more as it exits.

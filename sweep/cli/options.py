@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,9 @@ import click
 from sweep.errors import SpecError
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+#: The context's object when the command has the process to itself, and is not called by a program.
+OWN_PROCESS = "own process"
 
 
 def together(*options: Decorator) -> Decorator:
@@ -19,6 +23,15 @@ def together(*options: Decorator) -> Decorator:
     return apply
 
 
+def bar_dask_arrays() -> None:
+    """Keep xarray from importing `dask.array`, which takes as long as the rest of `sweep show`.
+
+    It does so only to see whether an array is one. Call this where no user's code will run.
+    """
+    if click.get_current_context().find_root().obj == OWN_PROCESS:
+        sys.modules.setdefault("dask.array", None)  # type: ignore[arg-type]
+
+
 def settings(help: str) -> Decorator:
     """`--set KEY=VALUE`, which arrives as the dict `overrides`."""
     return click.option(
@@ -27,6 +40,8 @@ def settings(help: str) -> Decorator:
 
 
 def _overrides(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, Any]:
+    if not items:
+        return {}
     from sweep.engine.spec.pipeline import parse_override
 
     return dict(map(parse_override, items))

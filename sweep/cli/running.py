@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -67,17 +68,27 @@ def run(detach: bool, **given: Any) -> None:
 
     PIPELINE is a YAML file or a bundled name. Running again resumes, retries or extends.
     """
+    from sweep.clusters.daemon.spawning import spare_daemon
+
+    with nullcontext() if given["cluster"] else spare_daemon():
+        _run(detach, **given)
+
+
+def _run(detach: bool, **given: Any) -> None:
     import shlex
     import warnings
 
     from sweep.cli.contents import summary_table
     from sweep.cli.terminal import console
+    from sweep.engine.graph.tasks import graph_of
     from sweep.report.text import duration, printable
     from sweep.results.reader import SetAsideWarning
 
     start = time.monotonic()
     how = {key: given.pop(key) for key in ("workers", "cluster", "replace", "performance_report")}
     made = _make_plan(**given)
+    if not any(graph_of(each).user_nodes for each in made.outdated):
+        options.bar_dask_arrays()
     for notice in made.notices():
         made.refuse_conflicts(overwrite=how["replace"])
         click.echo(printable(notice), err=True)

@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,7 +53,9 @@ class Connection:
         threads = sum(worker["nthreads"] for worker in workers)
         return Capacity(threads or 1, min(limits, default=sys.maxsize))
 
-    def start_driver(self, job_ref: JobRef, status: Status) -> None:
+    def start_driver(
+        self, job_ref: JobRef, status: Status, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         from sweep.clusters.dashboard import follow
         from sweep.engine.runtime.driver import hand_over
 
@@ -63,6 +65,7 @@ class Connection:
         status.dashboard = link or self._client.dashboard_link
         hand_over(self._client, job_ref, status)
         self._client.run_on_scheduler(follow, job_ref, status)
+        meanwhile()
 
     def has_active_run(self) -> bool:
         return bool(self._client.run_on_scheduler(has_active_run))

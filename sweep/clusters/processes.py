@@ -4,36 +4,67 @@ import multiprocessing
 import os
 import shutil
 import sys
-from contextlib import suppress
-from multiprocessing.util import get_temp_dir
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from multiprocessing import util
 from typing import NoReturn
 
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+def worker_environment() -> dict[str, str]:
+    """This process's variables, with those that a worker needs from its start."""
+    # Or glibc hands each freed array back to the system, and the next one faults its pages in.
+    malloc = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
+    return {**malloc, **os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def prepare_workers() -> None:
-    """Import what workers need, once, in a process that each is then forked from.
-
-    Call this before importing Dask, so that the two processes import side by side.
-    """
-    os.environ["PYTHONSAFEPATH"] = "1"
-    os.environ.update(ONE_THREAD)
-    # Or glibc hands each freed array back to the system, and the next one faults its pages in.
-    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 * 2**20))
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(128 * 2**20))
+    """Import what workers need, once, in a server that each is then forked from."""
+    os.environ.update(worker_environment(), PYTHONSAFEPATH="1")
     if sys.platform != "win32":
         from multiprocessing import forkserver
 
         multiprocessing.set_start_method("forkserver")
-        forkserver.set_forkserver_preload(
-            ["distributed", "scipy.linalg", "sweep.engine.runtime.worker"]
-        )
+        forkserver.set_forkserver_preload(["sweep.clusters.preload"])
         forkserver.ensure_running()
+
+
+@contextmanager
+def forking_from_here() -> Iterator[None]:
+    """Make that server a fork of this process, which has no threads yet, and so share its imports.
+
+    `multiprocessing` has no option for that: it starts the server as `python -c CODE`.
+    """
+    spawn = util.spawnv_passfds
+
+    def fork(python: bytes, words: Sequence[str], kept: Sequence[int]) -> int:
+        if "multiprocessing.forkserver" not in (code := words[words.index("-c") + 1]):
+            return spawn(python, words, kept)
+        if pid := os.fork():
+            return pid
+        try:
+            util.spawnv_passfds = spawn
+            # The copy was made in the middle of `ensure_running`, with its lock held.
+            sys.modules["multiprocessing.forkserver"]._forkserver.__init__()
+            for below, above in pairwise([2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]):
+                os.closerange(below + 1, above)
+            exec(code, {})
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+    util.spawnv_passfds = fork  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        util.spawnv_passfds = spawn
 
 
 def scratch() -> str:
     """A private folder that is removed when this process exits."""
-    return str(get_temp_dir())
+    return str(util.get_temp_dir())
 
 
 def end_children() -> None:

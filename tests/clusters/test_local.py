@@ -108,6 +108,35 @@ def test_a_local_cluster_lets_no_one_else_act(user):
     assert routes == {"paths": ["/sitemap.json"]}
 
 
+CHATTY = """
+import os
+import sweep
+
+os.environ["SET_WHILE_PLANNING"] = "7"
+
+@sweep.stage()
+def chat():
+    print("more than a pipe holds " * 10_000, flush=True)
+    return {"seen": int(os.getenv("SET_WHILE_PLANNING"))}
+
+@sweep.experiment(sweep.Parameters)
+def chatty(p, context):
+    return chat()
+"""
+
+
+def test_a_daemon_that_starts_before_the_plan_serves_it_or_goes(user):
+    (user.folder / "chatty.py").write_text(CHATTY)
+    pipeline = user.write("chatty.yaml", sweeps={"it": {"experiment": "chatty.py"}})
+    assert "Did you mean" in user.refusal("run", pipeline, "--only", "its")
+    assert not user.processes()
+
+    assert "more than a pipe" not in user.sweep("run", pipeline, "--workers", 1)
+    result = sweep.open(user.folder / "chatty.zarr")["it"]
+    assert result.seen == 7
+    user.wait_until_all_is_gone()
+
+
 def test_a_run_outlasts_a_pause_of_all_its_processes(user):
     submitter = user.start(sys.executable, "-c", IMPATIENT, "run", user.gated_toy(), "--workers", 1)
     user.wait_for(lambda: "ramp: 0/3" in user.log())

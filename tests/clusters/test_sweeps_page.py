@@ -1,5 +1,6 @@
 """The Sweeps page in a real browser, while its cluster runs and after that has gone."""
 
+import os
 import re
 import shutil
 
@@ -84,6 +85,10 @@ def test_cluster_down_cancels_a_run(user, watch):
 def test_a_killed_cluster_leaves_its_run_unknown(user, watch):
     _, page = watch("--workers", 1)
     for process in user.processes():
-        if "sweep.clusters.daemon.main" in process.cmdline():
+        if (
+            "sweep.clusters.daemon.main" in process.cmdline()
+            and os.getsid(process.pid) == process.pid
+        ):
             process.kill()
+            break
     assert final_state(page) == "unknown"

@@ -120,15 +120,18 @@ class Trial:
         return [process for process in found if process.info["cwd"] == str(self.folder)]
 
     def schedulers(self):
-        return [
-            p for p in self.processes() if "sweep.clusters.daemon.main" in (p.info["cmdline"] or ())
-        ]
+        return self._generation(self.processes(), 0)
 
     def workers(self):
-        """They are forked from a server, and keep its command line."""
-        members = self.cluster.processes()
-        forks = {p.pid: p for p in members if "forkserver" in str(p.info["cmdline"])}
-        return [process for process in forks.values() if process.info["ppid"] in forks]
+        """They are forked from a server that is forked from the daemon, and keep its command."""
+        return self._generation(self.cluster.processes(), 2)
+
+    def _generation(self, members, depth):
+        family = {p.pid: p for p in members if "sweep.clusters.daemon.main" in str(p.info)}
+        found = [p for p in family.values() if p.info["ppid"] not in family]
+        for _ in range(depth):
+            found = [p for p in family.values() if family.get(p.info["ppid"]) in found]
+        return found
 
     def wait_for(self, find):
         """What `find` gives once it gives anything; nothing if the run ends first."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import socket
 import subprocess
@@ -18,13 +17,18 @@ import psutil
 
 from sweep.clusters import processes, profiles
 from sweep.clusters.connection import Endpoint
+from sweep.clusters.daemon.spawning import Assignment, spawn
 from sweep.clusters.daemon.state import ClusterDir, Lifetime
 from sweep.errors import ClusterError, SpecError
 
 if TYPE_CHECKING:
     from sweep.clusters.managers import Manager
+    from sweep.engine.runtime.job import JobRef
+    from sweep.engine.store.status import Status
 
 _STOP_SECONDS = 30
+#: The modules of these that a plan has loaded are those that its job will need.
+_STAGE_PACKAGES = "sweep.experiments.", "sweep.models."
 
 
 class DaemonClient:
@@ -36,12 +40,23 @@ class DaemonClient:
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return partial(self._call, method)
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def start_driver(self, job_ref: JobRef, status: Status, meanwhile: Callable[[], None]) -> None:
+        self.send(methodcaller("start_driver", job_ref, status))
+        meanwhile()
+        self._reply()
+
+    def send(self, message: object) -> None:
         assert self._process.stdin
-        assert self._process.stdout
         with suppress(OSError):  # A daemon that has failed has left its reason as a reply.
-            self._process.stdin.write(pickle.dumps(methodcaller(method, *arguments)))
+            self._process.stdin.write(pickle.dumps(message))
             self._process.stdin.flush()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        self.send(methodcaller(method, *arguments))
+        return self._reply()
+
+    def _reply(self) -> Any:
+        assert self._process.stdout
         try:
             reply = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
@@ -58,21 +73,16 @@ def start(
 ) -> Iterator[DaemonClient]:
     """Start a cluster in the background. It takes on its lifetime only if this block ends well."""
     directory.create(profile)
-    role = "local" if isinstance(profile, profiles.Local) else "remote"
-    with directory.log().open("wb") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "sweep.clusters.daemon.main", role, directory.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            env=os.environ | processes.ONE_THREAD,
-            **_detached(),
-        )
+    process = spawn()
     assert process.stdin
     assert process.stdout
     try:
         directory.set_daemon(process.pid)
-        yield DaemonClient(process, directory)
+        daemon, is_local = DaemonClient(process, directory), isinstance(profile, profiles.Local)
+        modules = [name for name in list(sys.modules) if name.startswith(_STAGE_PACKAGES)]
+        paths = str(directory.path), str(directory.log())
+        daemon.send(Assignment(*paths, is_local, modules, processes.worker_environment()))
+        yield daemon
         with suppress(FileNotFoundError):  # It has stopped already.
             directory.set_lifetime(lifetime)
     finally:
@@ -82,14 +92,6 @@ def start(
         if directory.lifetime() == "submitter":
             stop(directory)
             process.wait()
-
-
-def _detached() -> dict[str, Any]:
-    """Options that keep the terminal's Ctrl-C, and its closing, from a new process."""
-    if sys.platform == "win32":
-        # A hidden console of its own. With none at all, each worker would open a window.
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
-    return {"start_new_session": True}
 
 
 def manager(directory: ClusterDir, *, is_job: bool = False) -> Manager[Any]:

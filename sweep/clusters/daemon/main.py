@@ -7,20 +7,50 @@ the cluster was given a longer lifetime first.
 """
 
 import gc
+import os
+import pickle
 import sys
+from importlib import import_module
 
 from sweep.clusters import processes
+from sweep.clusters.daemon.spawning import Assignment
 
 
-def main(role: str, folder: str) -> None:
-    if role == "local":
-        processes.prepare_workers()
+def main(role: str = "", folder: str = "") -> None:
+    """A scheduler's batch job has arguments. Any other daemon is sent an `Assignment`."""
     gc.disable()  # Imports make many objects and no garbage.
-    from sweep.clusters.daemon.server import serve
-
+    pipes = None if role else _take_pipes()
+    try:
+        from sweep.clusters.daemon.server import serve
+    finally:  # So that the log can say why the import failed.
+        assignment = _await_assignment(pipes[0]) if pipes else None
+    if assignment and assignment.has_workers:
+        for module in assignment.modules:
+            import_module(module)
+        with processes.forking_from_here():
+            processes.prepare_workers()
     gc.freeze()
     gc.enable()
-    serve(folder, is_job=role == "job")
+    serve(assignment.folder if assignment else folder, pipes)
+
+
+def _take_pipes() -> tuple[int, int]:
+    """Those for requests and replies. Children must neither read the one nor write to the other."""
+    pipes = os.dup(0), os.dup(1)
+    os.dup2(null := os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(null, 1)
+    return pipes
+
+
+def _await_assignment(requests: int) -> Assignment:
+    # Unbuffered, which leaves later requests in the pipe.
+    with os.fdopen(requests, "rb", buffering=0, closefd=False) as pipe:
+        assignment: Assignment = pickle.load(pipe)
+    log = os.open(assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(assignment.environment)
+    return assignment
 
 
 if __name__ == "__main__":

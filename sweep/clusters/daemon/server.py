@@ -26,15 +26,15 @@ from sweep.errors import ClusterError, SweepError
 Request = Callable[[Connection], object]
 
 
-def serve(folder: str, *, is_job: bool) -> NoReturn:
-    """`is_job`: this is the scheduler's own batch job, which has no submitter to answer."""
-    directory = ClusterDir(Path(folder))
+def serve(folder: str, pipes: tuple[int, int] | None) -> NoReturn:
+    """`pipes` carry requests and replies. A scheduler's batch job has no submitter, and none."""
+    directory, is_job = ClusterDir(Path(folder)), not pipes
     submitter = _Submitter(directory)
     manager: Manager[Any] | None = None
     try:
         signal.signal(signal.SIGTERM, _interrupt)
-        if not is_job:
-            submitter.listen()
+        if pipes:
+            submitter.listen(*pipes)
         servers.configure()
         manager = client.manager(directory, is_job=is_job)
         if not is_job:
@@ -75,16 +75,13 @@ class _Submitter:
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._replies: int | None = None
 
-    def listen(self) -> None:
-        # Children must neither read requests nor write among the replies.
-        requests, self._replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
+    def listen(self, requests: int, replies: int) -> None:
+        self._replies = replies
 
         def read() -> None:
-            with suppress(EOFError, pickle.UnpicklingError):
+            with suppress(EOFError, pickle.UnpicklingError), os.fdopen(requests, "rb") as pipe:
                 while True:
-                    self._requests.put(pickle.load(requests))
+                    self._requests.put(pickle.load(pipe))
             if self._directory.lifetime() == "submitter":
                 self._directory.request_stop(psutil.Process())
 

@@ -19,8 +19,9 @@ from sweep.engine.store.status import State, Status
 from sweep.errors import RunError, StoreError
 
 Listener = Callable[[Status], None]
-#: Hands a run over to a cluster, and returns once its driver is running.
-StartDriver = Callable[[JobRef, Status], None]
+#: Hands a run over to a cluster, and returns once its driver is running. It calls the function
+#: when it has only to wait.
+StartDriver = Callable[[JobRef, Status, Callable[[], None]], None]
 OpenCluster = Callable[[], AbstractContextManager[StartDriver]]
 
 _NEARLY_FULL_BYTES = 2**20
@@ -72,6 +73,13 @@ def _start(
     store = plan.store
     names = [sweep.name for sweep in plan.outdated]
     status = Status(uuid.uuid4().hex, plan.goal, names, plan.skipped)
+
+    def meanwhile() -> None:
+        # Opening a result loads these. The command may have barred the last.
+        with suppress(ImportError):
+            for module in () if detach else ("xarray", "zarr", "dask.array"):
+                import_module(module)
+
     with ExitStack() as stack, ExitStack() as claim:
         claim.enter_context(lock.claim(store, status))
         # Another run may have published since the plan was made.
@@ -81,13 +89,9 @@ def _start(
             lock.record_start(store, status)
             start_driver = stack.enter_context(open_cluster())
             with _notifying(status, listen):
-                start_driver(_prepare(plan, status), status)
+                start_driver(_prepare(plan, status), status, meanwhile)
             # The driver holds the store now, and a marker of ours would hide its death.
             claim.close()
-            if not detach:
-                # Opening a result needs these, and now there is nothing to do but wait.
-                for module in "xarray", "dask.array", "zarr":
-                    import_module(module)
             latest = _handed_over(store, status.run) if detach else None
             latest = latest or watch(store, listen, status.run) or replace(status, state="stalled")
         except (KeyboardInterrupt, lock.CancelledError):
