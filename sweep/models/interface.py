@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
+from sweep.datasets.picking import in_block_order
 from sweep.engine.graph.experiment import Context, Labels, Parameters
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import DataError, SpecError
@@ -165,7 +166,7 @@ def required(training: Training | None, model: str) -> Training:
 @stage(version=2, kind="inline")
 def matrix(rows: Sequence[FloatArray]) -> FloatArray:
     values = np.empty((len(rows), len(rows[0])), np.float32)
-    for index, row in enumerate(rows):
+    for index, row in in_block_order(rows):
         if len(row) != len(values[0]):
             raise DataError(
                 f"the model gives {len(values[0]):,} features for one image and {len(row):,} for "
