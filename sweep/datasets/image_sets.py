@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise
-from operator import itemgetter
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
 
+from sweep.datasets.picking import Picked, in_block_order, mapped
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable
 from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
 from sweep.engine.graph.uploads import Upload
@@ -280,7 +280,7 @@ def pixel_digests(block: Sequence[FloatArray]) -> list[str]:
 @stage(version=1, kind="inline")
 def is_among(digests: Sequence[str], *seen: Sequence[str]) -> BoolArray:
     known = set[str]().union(*seen)
-    return np.array([digest in known for digest in digests], bool)
+    return np.array(mapped(known.__contains__, digests), bool)
 
 
 @stage(version=1, kind="inline")
@@ -290,13 +290,13 @@ def stretched(block: Sequence[FloatArray], width_px: int) -> list[FloatArray]:
 
 @stage(version=1, kind="inline")
 def picked(blocks: Sequence[Any], block: IntArray, offset: IntArray) -> Sequence[Any]:
-    return _Picked(blocks, block, offset)
+    return Picked(blocks, block, offset)
 
 
 @stage(version=1, kind="prepared")
 def stacked(chosen: Sequence[FloatArray]) -> FloatArray:
     stack = np.empty((len(chosen), *chosen[0].shape), np.float32)
-    for index, image in enumerate(chosen):
+    for index, image in in_block_order(chosen):
         stack[index] = image
     stack.flags.writeable = False
     return stack
@@ -313,28 +313,6 @@ def perturbed(
         return perturbation.apply(image, rng(seed, "perturbation", digest))
 
     return [apply(image, digest) for image, digest in zip(block, digests, strict=True)]
-
-
-class _Picked(Sequence[Any]):
-    def __init__(self, blocks: Sequence[Any], block: IntArray, offset: IntArray) -> None:
-        self._blocks, self._block, self._offset = blocks, block, offset
-        self._held: tuple[int, Any] = -1, None
-
-    def __len__(self) -> int:
-        return len(self._block)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return _Picked(self._blocks, self._block[index], self._offset[index])
-        if self._held[0] != (block := int(self._block[index])):
-            self._held = block, self._blocks[block]
-        return self._held[1][self._offset[index]]
-
-    def __iter__(self) -> Iterator[Any]:
-        places = zip(self._block.tolist(), self._offset.tolist(), strict=True)
-        for block, run in groupby(places, itemgetter(0)):
-            items = self._blocks[block]
-            yield from (items[offset] for _, offset in run)
 
 
 def _subset(source: ImageSet, classes: int | tuple[str, ...] | None, each: int | None) -> ImageSet:
