@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Columns standardised at once: the copies stay small, and float32 sums stay short.
 _COLUMNS = 1024
+_MANY_PRODUCTS = 2e8
 
 
 class Kernels(NamedTuple):
@@ -139,12 +140,14 @@ def class_scores(
     if classifier == "nearest":
         nearness = 2 * kernels.test - kernels.train.diagonal() - kernels.test_diagonal[:, None]
         return np.column_stack([nearness[:, members].max(axis=1) for members in is_member.T])
-    svm = _fit_svm(kernels, labels, setting).set_params(decision_function_shape="ovo")
-    values = svm.decision_function(kernels.test)
-    # A pair's value favours its first class, but scikit-learn reverses it if there are only two.
-    values = values if len(classes) > 2 else -values[:, None]
-    first, second = (np.eye(len(classes))[each] for each in np.triu_indices(len(classes), 1))
-    return np.asarray(values @ (first - second) / (len(classes) - 1))
+    support, _, dual, offsets = _pairs(_fit_svm(kernels, labels, setting))
+    # The decision values are linear in the kernel, so their mean needs no value for each pair.
+    own, rows = codes[support], np.arange(len(dual))
+    weights = np.zeros((len(support), len(classes)))
+    signed = np.where(rows < own[:, None], dual.T, -dual.T)
+    weights[~is_member[support]], weights[is_member[support]] = signed.ravel(), -signed.sum(axis=1)
+    intercepts = np.triu(offsets).sum(axis=1) - np.tril(offsets).sum(axis=1)
+    return np.asarray((kernels.test[:, support] @ weights + intercepts) / len(dual))
 
 
 def predict(
@@ -171,7 +174,13 @@ def svm_scores(kernels: Kernels, is_target: ArrayLike, *, cost: float = 1.0) -> 
 
 def svm_predict(kernels: Kernels, labels: ArrayLike, *, cost: float = 1.0) -> NDArray[Any]:
     """Labels (test,) by the votes of one linear SVM for each pair of classes."""
-    return np.asarray(_fit_svm(kernels, labels, cost).predict(kernels.test))
+    svm = _fit_svm(kernels, labels, cost)
+    # libsvm decides every pair for every image. Until that takes long, it saves loading a kernel.
+    if kernels.test.size * len(svm.classes_) < _MANY_PRODUCTS:
+        return np.asarray(svm.predict(kernels.test))
+    from sweep.vision.votes import most_votes
+
+    return np.asarray(svm.classes_[most_votes(kernels.test, *_pairs(svm))])
 
 
 def ridge_scores(kernels: Kernels, is_target: ArrayLike, *, alpha: float = 1.0) -> FloatArray:
@@ -232,6 +241,14 @@ def _fit_svm(kernels: Kernels, labels: ArrayLike, cost: float) -> "SVC":
     _classes(kernels, labels)
     # A seed of its own keeps the fit from drawing on NumPy's global generator.
     return SVC(kernel="precomputed", C=cost, random_state=0).fit(kernels.train, labels)
+
+
+def _pairs(svm: "SVC") -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
+    """A fit as `most_votes` takes it. A pair's decision value favours its first class."""
+    count = len(svm.classes_)
+    sign, offsets = 1 if count > 2 else -1, np.zeros((count, count))  # scikit-learn reverses two.
+    offsets[np.triu_indices(count, 1)] = sign * svm.intercept_
+    return svm.support_, np.cumsum([0, *svm.n_support_]), sign * svm.dual_coef_, offsets + offsets.T
 
 
 def _ridge(kernels: Kernels, targets: FloatArray, alpha: float) -> FloatArray:

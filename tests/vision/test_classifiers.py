@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -7,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KernelCenterer, StandardScaler
 from sklearn.svm import SVC
 
+from sweep.vision import classifiers
 from sweep.vision.boosting import GentleBoost
 from sweep.vision.classifiers import (
     class_scores,
@@ -152,3 +155,25 @@ def test_class_scores_are_mean_margins_or_least_distances():
     np.testing.assert_allclose(-class_scores("nearest", kernels, labels, 0).T, least)
     of_two = class_scores("svm", kernels, labels == 1, 1)
     np.testing.assert_allclose(of_two, np.outer(svm_scores(kernels, labels == 1), [-1, 1]))
+
+
+@pytest.mark.parametrize("count", [2, 3, 40])
+@pytest.mark.parametrize("levels", [1, 2, 1000])
+def test_deciding_few_pairs_gives_libsvms_votes_and_ties(count, levels, monkeypatch):
+    monkeypatch.setattr(classifiers, "_MANY_PRODUCTS", 0)
+    rng = np.random.default_rng(count)
+    labels = rng.permutation(np.arange(count).repeat(rng.integers(1, 6, count))) * 3
+    features = rng.integers(0, levels, (len(labels) + 300, 4))
+    kernels = kernel_matrices([features], *np.split(np.arange(len(features)), [len(labels)]))
+    expected = SVC(kernel="precomputed").fit(kernels.train, labels).predict(kernels.test)
+    np.testing.assert_array_equal(svm_predict(kernels, labels), expected)
+
+
+def test_class_scores_take_no_memory_for_each_pair_and_image():
+    features = np.random.default_rng(0).normal(size=(600, 5))
+    kernels = kernel_matrices([features], np.arange(400), np.arange(400, 600))
+    tracemalloc.start()
+    class_scores("svm", kernels, np.arange(400) // 2, 1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 10e6
