@@ -24,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import kernel
 
-_LANES = 64
+_LANES = 32
 _QUANTUM = 2.0**-52
 
 
@@ -82,10 +82,8 @@ class GentleBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("boosting needs examples of two classes, but got one class")
-        values = np.array(features.T, np.float64, order="C")
-        order = values.argsort(axis=1).astype(np.uint32)
-        self.features_, self.thresholds_, self.leaves_ = _boost(
-            values, order, 2.0 * codes - 1, int(self.n_rounds)
+        self.features_, self.thresholds_, self.leaves_ = fit_stumps(
+            features, codes, int(self.n_rounds)
         )
         return self
 
@@ -93,9 +91,7 @@ class GentleBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The sum of the stumps, shape (example,): half the estimated log odds."""
         check_is_fitted(self)
         features = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        above = features[:, self.features_] > self.thresholds_
-        scores: FloatArray = np.where(above, self.leaves_[:, 1], self.leaves_[:, 0]).sum(axis=1)
-        return scores
+        return sum_stumps(features, self.features_, self.thresholds_, self.leaves_)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """The label of each example."""
@@ -106,6 +102,20 @@ class GentleBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def fit_stumps(
+    features: FloatArray, codes: IntArray, n_rounds: int
+) -> tuple[IntArray, FloatArray, FloatArray]:
+    """`GentleBoost.fit` to classes 0 and 1, without its checks, which outlast a small fit."""
+    values = np.array(features.T, np.float64, order="C")
+    return _boost(values, values.argsort(axis=1).astype(np.uint32), 2.0 * codes - 1, n_rounds)
+
+
+def sum_stumps(
+    features: FloatArray, columns: IntArray, thresholds: FloatArray, leaves: FloatArray
+) -> FloatArray:
+    return np.asarray(np.where(features[:, columns] > thresholds, *leaves.T[::-1]).sum(axis=1))
 
 
 @kernel

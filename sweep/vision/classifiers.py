@@ -133,7 +133,7 @@ def class_scores(
     It is ridge's estimates, the mean of a class's pairwise SVM decision values, or minus the least
     squared distance to the class. Only the SVM, which votes, may predict another than the highest.
     """
-    classes, codes = _classes(kernels, labels)
+    classes, codes = _classes(len(kernels.train), labels)
     is_member = codes[:, None] == np.arange(len(classes))
     if classifier == "ridge":
         return _ridge(kernels, np.where(is_member, 1.0, -1.0), setting)
@@ -189,7 +189,7 @@ def ridge_scores(kernels: Kernels, is_target: ArrayLike, *, alpha: float = 1.0) 
     The penalty is `alpha` times the mean diagonal of the training kernel, which is the number
     of features that vary, so one `alpha` suits dictionaries of any size.
     """
-    _, codes = _classes(kernels, np.asarray(is_target, bool))
+    _, codes = _classes(len(kernels.train), np.asarray(is_target, bool))
     return _ridge(kernels, 2.0 * codes - 1, alpha)
 
 
@@ -213,23 +213,23 @@ def detection_scores(
     is_target = np.asarray(is_target, bool)
     train, test = np.split(np.arange(len(parts[0])), [len(is_target)])
     if classifier == "boost":
-        from sweep.vision.boosting import GentleBoost
+        from sweep.vision.boosting import fit_stumps, sum_stumps
 
         features = np.hstack(parts)
-        model = GentleBoost(int(setting)).fit(features[train], is_target)
-        return model.decision_function(features[test])
+        if not np.isfinite(features).all():
+            raise ValueError("the features hold NaN or infinity")
+        stumps = fit_stumps(features[train], _classes(len(train), is_target)[1], int(setting))
+        return sum_stumps(features[test], *stumps)
     kernels = weighted_sum((kernel_matrices([part], train, test) for part in parts), weights)
     if classifier == "svm":
         return svm_scores(kernels, is_target, cost=setting)
     return ridge_scores(kernels, is_target, alpha=setting)
 
 
-def _classes(kernels: Kernels, labels: ArrayLike) -> tuple[NDArray[Any], IntArray]:
+def _classes(count: int, labels: ArrayLike) -> tuple[NDArray[Any], IntArray]:
     classes, codes = np.unique(labels, return_inverse=True)
-    if codes.shape != (len(kernels.train),):
-        raise ValueError(
-            f"expected a label for each of {len(kernels.train)} training images, not {codes.shape}"
-        )
+    if codes.shape != (count,):
+        raise ValueError(f"expected a label for each of {count} training images, not {codes.shape}")
     if len(classes) < 2:
         raise ValueError("the training images are all of one class; a classifier needs two")
     return classes, codes
@@ -238,7 +238,7 @@ def _classes(kernels: Kernels, labels: ArrayLike) -> tuple[NDArray[Any], IntArra
 def _fit_svm(kernels: Kernels, labels: ArrayLike, cost: float) -> "SVC":
     from sklearn.svm import SVC
 
-    _classes(kernels, labels)
+    _classes(len(kernels.train), labels)
     # A seed of its own keeps the fit from drawing on NumPy's global generator.
     return SVC(kernel="precomputed", C=cost, random_state=0).fit(kernels.train, labels)
 
