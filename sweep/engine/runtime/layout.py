@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -16,7 +17,7 @@ from sweep.engine.graph.stacks import Rows
 from sweep.engine.graph.stages import Node, content_key
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.spec.axes import is_name
-from sweep.engine.store.chunks import fill_value
+from sweep.engine.store.chunks import Shape, fill_value
 from sweep.engine.store.codec import unmasked
 from sweep.errors import RunError, SpecError
 
@@ -28,6 +29,7 @@ Cells = Mapping[str, Any]
 
 _OUR_COORDINATES = "missing", "point_id"
 _LONGEST_NAME = 255
+_is_name = lru_cache(is_name)
 
 
 class StageError(RunError):
@@ -57,8 +59,8 @@ def cells_of(node: Node, values: Any) -> dict[str, Any]:
         raise TypeError(f"{node.stage.name} must return a dict of the result's variables")
     cells = {}
     for name, value in values.items():
-        array = unmasked(value)
-        if array.dtype.kind not in "biufU" or not is_name(name):
+        array = value if type(value) is np.ndarray else unmasked(value)
+        if array.dtype.kind not in "biufU" or not _is_name(name):
             raise TypeError(f"{name!r} must be a plain name for a number, text or an array")
         cells[str(name)] = array if array.ndim else array.item()
     return cells
@@ -139,20 +141,26 @@ def arrange(sweep: Sweep, cells: list[Cells], done: NDArray[np.bool_]) -> Iterat
 
 def _splitting_axes(sweep: Sweep, cells: list[Cells]) -> list[int]:
     """The axes along which a dimension changes its length or its labels."""
+    # Points are many, and their forms few.
+    forms: dict[Hashable, list[int]] = defaultdict(list)
+    for place, (parts, values) in enumerate(zip(sweep.points, cells, strict=True)):
+        shapes = [(name, v.shape) for name, v in values.items() if isinstance(v, np.ndarray)]
+        forms[*shapes, *[part.key for part in parts if not isinstance(part, Node)]].append(place)
     traits: dict[Hashable, NDArray[np.float64]] = defaultdict(lambda: np.full(len(cells), np.nan))
     codes: dict[str, int] = {}
-    for place, (parts, values) in enumerate(zip(sweep.points, cells, strict=True)):
+    for places in forms.values():
+        parts, values = sweep.points[places[0]], cells[places[0]]
         arrays = [(name, v.shape, None) for name, v in values.items() if isinstance(v, np.ndarray)]
         mosaics = [(part.name, part.shape, part) for part in parts if isinstance(part, Mosaic)]
         for part in parts:
             if isinstance(part, Labels):
                 for name, key in part.keys.items():
-                    traits["labels", name][place] = codes.setdefault(key, len(codes))
+                    traits["labels", name][places] = codes.setdefault(key, len(codes))
         for name, shape, mosaic in (*arrays, *mosaics):
             variable = describe(sweep, name, len(shape), mosaic)
             if mosaic or not variable.ragged:
                 for dim, length in zip(variable.dims, shape, strict=True):
-                    traits[dim][place] = length
+                    traits[dim][places] = length
 
     def is_uniform(along: tuple[int, ...]) -> bool:
         grids = (trait.reshape(sweep.shape) for trait in traits.values())
@@ -169,11 +177,13 @@ def _add_parts(
     group: Group, sweep: Sweep, places: NDArray[Any], dims: tuple[str, ...], done: NDArray[np.bool_]
 ) -> None:
     mosaics: dict[str, NDArray[Any]] = defaultdict(lambda: np.full(places.shape, None))
-    for index, place in np.ndenumerate(places):
+    seen = set()
+    for index, place in enumerate(places.ravel().tolist()):
         for part in sweep.points[place]:
             if isinstance(part, Mosaic) and done[place]:
-                mosaics[part.name][index] = part
-            elif isinstance(part, Labels):
+                mosaics[part.name].flat[index] = part
+            elif isinstance(part, Labels) and part.key not in seen:
+                seen.add(part.key)
                 for name in part.values.keys() - group.coordinates.keys():
                     variable = sweep.variables.get(name) or Variable("", (name,))
                     group.coordinates[name] = variable.dims, part.values[name], _attrs(variable)
@@ -191,21 +201,23 @@ def _add_parts(
 def _add_cells(
     group: Group, sweep: Sweep, cells: list[Cells], shape: tuple[int, ...], dims: tuple[str, ...]
 ) -> None:
-    columns: dict[str, dict[int, NDArray[Any]]] = defaultdict(dict)
+    # By name, and then by shape: the values, by place.
+    columns: dict[str, dict[Shape, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
     for place, values in enumerate(cells):
         for name, value in values.items():
-            columns[name][place] = np.asarray(value)
+            columns[name][value.shape if isinstance(value, np.ndarray) else ()][place] = value
     variables, lengths = {}, defaultdict[str, int](int)
     for name, column in columns.items():
-        for own in {value.shape for value in column.values()}:
+        for own in column:
             variables[name] = describe(sweep, name, len(own))
             for dim, length in zip(variables[name].dims, own, strict=True):
                 lengths[dim] = max(lengths[dim], length)
     for name, column in columns.items():
         variable, attrs = variables[name], _attrs(variables[name])
         own = tuple(lengths[dim] for dim in variable.dims)
-        dtype = np.result_type(*{value.dtype for value in column.values()})
-        is_padded = len(column) < len(cells) or any(v.shape != own for v in column.values())
+        stacks = [(list(alike), np.array(list(alike.values()))) for alike in column.values()]
+        dtype = np.result_type(*(stack for _, stack in stacks))
+        is_padded = len(column.get(own, ())) < len(cells)
         if variable.index and dtype.kind in "iu":
             # Not -1, which would quietly index the last item.
             dtype = np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
@@ -213,8 +225,8 @@ def _add_cells(
         elif is_padded and dtype.kind in "biu":
             dtype = np.result_type(dtype, np.float32)
         array = np.full((len(cells), *own), attrs.get("padding", fill_value(dtype)), dtype)
-        for place, value in column.items():
-            array[place, ...][tuple(map(slice, value.shape))] = value
+        for places, stack in stacks:
+            array[places, *map(slice, stack.shape[1:])] = stack
         group.variables[name] = (*dims, *variable.dims), array.reshape(shape + own), attrs
 
 

@@ -162,11 +162,12 @@ def _write_pack(task: Task, store: Store, guard: Guard) -> Report:
     report, pack = Report(), {}
     with suppress(DamageError):
         pack = store.load(task.path)
+    fetch = from_store(store)
     for node in task.nodes:
         try:
             with _blamed_on(task.stage), guard(node.key):
                 if node.key not in pack:
-                    pack[node.key] = cells_of(node, compute(node, from_store(store)))
+                    pack[node.key] = cells_of(node, compute(node, fetch))
         except StageError as error:
             report.errors[node.key] = error.message
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from zarr.storage import MemoryStore
 
 from sweep.engine.store import codec
 from sweep.engine.store.chunks import CHUNK_BYTES, FILES, Shape, Strip, chunk_shape, fill_value
+from sweep.engine.store.inventory import JOBS
 from sweep.engine.store.manifests import Record, outline
 from sweep.engine.store.objects import METADATA, Store
 from sweep.errors import DamageError
@@ -39,6 +41,8 @@ class GroupWriter:
         self._pending: dict[str, Buffer] = {}
         self._memory = MemoryStore(self._pending)
         self._linked: set[str] = set()
+        jobs = (store.modified(f"{JOBS}/{name}") for name in store.names(JOBS))
+        self._run_began = max(jobs, default=math.inf)
         #: By path within the folder: each file's fingerprint, and each metadata file's outline.
         self.files: dict[str, list[int]] = {}
         self.outlines: dict[str, list[Any]] = {}
@@ -119,7 +123,9 @@ class GroupWriter:
 
     def _link(self, chunk: str, fingerprint: list[int], file: str) -> None:
         if chunk not in self._linked:
-            self._store.read_checked(chunk, fingerprint)
+            # Reading every chunk would leave one task to go through all of a sweep's maps.
+            if self._store.modified(chunk) <= self._run_began:
+                self._store.read_checked(chunk, fingerprint)
             self._linked.add(chunk)
         self._store.link(chunk, f"{self._folder}/{file}")
         self.files[file] = fingerprint
