@@ -33,8 +33,11 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing."""
-    return register_jitable(forceinline=True, error_model="numpy")(function)
+    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing.
+
+    It may not allocate or return an array. That spares it counting references, which is atomic.
+    """
+    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
 
 
 @cache

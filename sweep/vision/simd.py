@@ -1,7 +1,7 @@
 """Explicit SIMD for kernels whose loops LLVM would not vectorise by itself.
 
-Kernels use vectors of 16 float32 as values, on which `+`, `-`, `*` and `/` work lane by lane, or
-generate code of their own with `inline`. Arrays are C-contiguous, indexed flat and unchecked.
+Kernels use vectors of 16 float32 or int32 as values, or generate code of their own with `inline`.
+On floats, `+`, `-`, `*` and `/` work by lane. Arrays are C-contiguous, indexed flat and unchecked.
 The vectors are LLVM's generic ones: one register with AVX-512, two with AVX2 and four on Arm, so
 six running sums fit all three. numba's cache misses edits here: delete `__pycache__` after one.
 """
@@ -20,6 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 4
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(cgutils.int32_t, LANES)
 
 
 def scratch(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -30,9 +31,9 @@ def scratch(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def aligned(values: NDArray[Any]) -> NDArray[Any]:
-    """A float32 copy that starts on a cache line."""
-    copy = scratch(*values.shape)
+def aligned(values: NDArray[Any], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A copy that starts on a cache line."""
+    copy = scratch(*values.shape, dtype=dtype)
     copy[...] = values
     return copy
 
@@ -60,9 +61,10 @@ class Memory:
         """That element in every lane."""
         return _splat(self._builder, self.vector, self.item(*offsets))
 
-    def load(self, *offsets: Any) -> Any:
-        """The vector that starts at that element."""
-        return self._builder.load(self._address(offsets, self.vector), align=self._itemsize)
+    def load(self, *offsets: Any, lanes: int | None = None) -> Any:
+        """The vector that starts at that element, or a shorter one."""
+        vector = ir.VectorType(self._element, lanes or self.lanes)
+        return self._builder.load(self._address(offsets, vector), align=self._itemsize)
 
     def store(self, vector: Any, *offsets: Any) -> None:
         """Overwrite the vector that starts at that element."""
@@ -106,16 +108,23 @@ class _Vector(types.Type):
 @register_model(_Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        models.PrimitiveModel.__init__(self, manager, kind, _VECTOR)
+        models.PrimitiveModel.__init__(
+            self, manager, kind, _VECTOR if kind == _vector else _INTEGERS
+        )
 
 
-_vector = _Vector("float_vector")
+_vector, _integers = _Vector("float_vector"), _Vector("integer_vector")
+
+
+def _of_array(array: Any, *_: Any) -> Any:
+    return {types.float32: _vector, types.int32: _integers}[array.dtype]
 
 
 def inline_as(result: Any, numbers: Any = types.intp) -> Callable[[Any], Callable[..., Any]]:
     """Turn `generate(builder, *arguments)` into a function of type `result` for kernels to call.
 
     Arrays reach it as `Memory`, vectors as they are, and numbers cast to the type `numbers`.
+    `result` may instead be a function of the arguments' types.
     """
 
     def define(generate: Callable[..., Any]) -> Any:
@@ -124,14 +133,17 @@ def inline_as(result: Any, numbers: Any = types.intp) -> Callable[[Any], Callabl
             arguments = [
                 Memory(context, builder, kind, value)
                 if isinstance(kind, types.Array)
-                else context.cast(builder, value, kind, kind if kind == _vector else numbers)
+                else value
+                if isinstance(kind, _Vector)
+                else context.cast(builder, value, kind, numbers)
                 for kind, value in zip(signature.args[0], values, strict=True)
             ]
             return generate(builder, *arguments)
 
         def typer(_: Any, *kinds: Any) -> Any:
             is_contiguous = all(getattr(kind, "layout", "C") == "C" for kind in kinds)
-            return (result(types.StarArgTuple(kinds)), lower) if is_contiguous else None
+            returned = result if isinstance(result, types.Type) else result(*kinds)
+            return (returned(types.StarArgTuple(kinds)), lower) if is_contiguous else None
 
         return intrinsic(typer)
 
@@ -148,10 +160,18 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(function, vectors)
 
 
-@inline_as(_vector)
+@inline_as(_of_array)
 def load(builder: Any, array: Memory, at: Any) -> Any:
     """`array.flat[at : at + LANES]`."""
     return array.load(at)
+
+
+@inline_as(_vector)
+def load_quarters(builder: Any, array: Memory, at: Any, step: Any) -> Any:
+    """Four runs of four values, which start `step` apart."""
+    a, b, c, d = (array.load(at, builder.mul(step, index(i)), lanes=4) for i in range(4))
+    halves = (shuffle(builder, *pair, [*range(8)]) for pair in [(a, b), (c, d)])
+    return shuffle(builder, next(halves), next(halves), [*range(LANES)])
 
 
 @inline
@@ -160,7 +180,7 @@ def store(builder: Any, array: Memory, at: Any, vector: Any) -> None:
     array.store(vector, at)
 
 
-@inline_as(_vector)
+@inline_as(_of_array)
 def spread(builder: Any, array: Memory, at: Any) -> Any:
     """`array.flat[at]` in every lane."""
     return array.broadcast(at)
@@ -176,6 +196,12 @@ def item(builder: Any, array: Memory, at: Any) -> Any:
 def full(builder: Any, value: Any) -> Any:
     """One number in every lane."""
     return _splat(builder, _VECTOR, value)
+
+
+@inline_as(_integers, numbers=types.int32)
+def full_integers(builder: Any, value: Any) -> Any:
+    """One integer in every lane."""
+    return _splat(builder, _INTEGERS, value)
 
 
 @inline_as(_vector)
@@ -196,16 +222,38 @@ def magnitude(builder: Any, a: Any) -> Any:
     return _call(builder, "fabs", a)
 
 
-@inline_as(_vector)
+@inline_as(_integers)
+def pack(builder: Any, low: Any, high: Any) -> Any:
+    """Round two vectors to 16-bit integers, and make each lane a pair of them."""
+    low, high = (builder.fptosi(_call(builder, "rint", each), _INTEGERS) for each in (low, high))
+    low = builder.and_(low, _INTEGERS([0xFFFF] * LANES))
+    return builder.or_(low, builder.shl(high, _INTEGERS([16] * LANES)))
+
+
+@inline_as(_integers)
+def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    """`sums + a.low * b.low + a.high * b.high`, for lanes that are pairs of 16-bit integers."""
+    short, long = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, short), long) for each in (a, b)))
+    # LLVM knows this form as one instruction on x86.
+    low, high = (shuffle(builder, products, products, [*range(i, 2 * LANES, 2)]) for i in (0, 1))
+    return builder.add(sums, builder.add(low, high))
+
+
+def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
+    return (builder.fcmp_ordered if a.type == _VECTOR else builder.icmp_signed)(symbol, a, b)
+
+
+@inline_as(lambda *kinds: kinds[-1])
 def where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`np.where(a < b, then, otherwise)`."""
-    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+    return builder.select(_compare(builder, "<", a, b), then, otherwise)
 
 
 @inline_as(types.intp)
 def at_most(builder: Any, a: Any, b: Any) -> Any:
     """A number whose bit i is set if `a[i] <= b[i]`."""
-    bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES))
+    bits = builder.bitcast(_compare(builder, "<=", a, b), ir.IntType(LANES))
     return builder.zext(bits, cgutils.intp_t)
 
 

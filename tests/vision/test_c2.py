@@ -37,11 +37,11 @@ def all_distances(bands, patches):
         yield cdist(*flat, "sqeuclidean").reshape(-1, *band.shape[1:])
 
 
-def unpruned(bands, patches):
+def unpruned(patches):
     """The product's own distances to every window: with no limit, no bound can drop one."""
     matcher = Matcher(patches)
     matcher._patches.energy[...] = -np.inf
-    return matcher.nearest(bands)
+    return matcher
 
 
 def test_distances_match_the_matlab_code(shared):
@@ -63,12 +63,12 @@ def test_a_case_worked_on_paper():
 @given(
     shape=st.tuples(st.integers(1, 40), st.integers(1, 7), st.integers(1, 10), st.integers(1, 10)),
     shapes=st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=4),
-    tile=st.sampled_from([5, 64, 8192]),
+    tile=st.sampled_from([1, 5, 512]),
 )
 def test_any_shapes_give_the_least_of_all_distances(shape, shapes, tile):
     bands = smooth_maps(0, shapes, shape[1])
     patches = np.array(smooth_maps(1, [shape[2:]] * shape[0], shape[1]))
-    with patch.object(c2, "WINDOWS_PER_TILE", tile):
+    with patch.object(c2, "TILES_AT_ONCE", tile):
         found = Matcher(patches).nearest(bands)
     maps = list(all_distances(bands, patches))
     assert_allclose(found.distance_sq, np.min([m.min((1, 2)) for m in maps], axis=0), rtol=1e-5)
@@ -98,12 +98,21 @@ AWKWARD = {
 def test_pruning_changes_no_bit_and_no_position(kind, size):
     rng = np.random.default_rng(size)
     bands, others = ([AWKWARD[kind](b, rng) for b in smooth_maps(seed)] for seed in (0, 1))
-    # Enough like patches to fill whole vectors: unlike ones would keep windows alive for them.
     patches = [patches_from(maps, 32, size) for maps in (bands, others, smooth_maps(2))]
     patches = np.concatenate([*patches, 0 * patches[0][:2]])
     found = Matcher(patches).nearest(bands)
-    assert_array_equal(found, unpruned(bands, patches))
+    assert_array_equal(found, unpruned(patches).nearest(bands))
+    assert_array_equal(Matcher(patches).regional(bands), unpruned(patches).regional(bands))
     assert not found.distance_sq[:32].any()
+
+
+@pytest.mark.parametrize("gain", [1e-6, 0.03, 1, 30, 1e6])
+def test_rounding_to_integers_drops_no_winner(gain):
+    # One strong patch and one strong window leave few bits for all the others.
+    bands, patches = smooth_maps(1), patches_from(smooth_maps(0), 300, 3) * np.float32(gain)
+    for strong in patches[0], bands[2][:, :2, :2]:
+        strong *= 300
+        assert_array_equal(Matcher(patches).nearest(bands), unpruned(patches).nearest(bands))
 
 
 def test_a_tie_goes_to_the_first_band_row_and_column():
@@ -122,10 +131,10 @@ def test_a_result_does_not_depend_on_other_patches_images_or_threads():
             assert_array_equal(Matcher(patches[some]).nearest(bands), np.array(found)[:, some])
 
 
-@pytest.mark.parametrize("tile", [50, 8192])
+@pytest.mark.parametrize("tile", [3, 512])
 @pytest.mark.parametrize("grids", [None, [(3, 1, 2), (5, 3, 3), (2, 0, 1)]])
 def test_regional_takes_the_least_in_each_cell(grids, tile, monkeypatch):
-    monkeypatch.setattr(c2, "WINDOWS_PER_TILE", tile)
+    monkeypatch.setattr(c2, "TILES_AT_ONCE", tile)
     bands, patches = smooth_maps(1), patches_from(smooth_maps(0), 20, 4)
     bands[0][:, :, :20] = 0
     patches[0] = 0
@@ -155,7 +164,7 @@ def test_a_large_map_takes_memory_for_itself_and_one_tile():
     matcher.nearest(bands)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 2 * bands[0].nbytes + 10e6
+    assert peak < 4 * bands[0].nbytes + 10e6
 
 
 def test_images_and_patches_come_as_arrays_or_lists():

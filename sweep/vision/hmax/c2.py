@@ -4,14 +4,17 @@ A patch meets the window at every position of every band, the map padded with ze
 (n - 1) // 2 before and n // 2 after. C2 is exp(-γ d²) of the least squared distance d².
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.c2_basis import prepare
-from sweep.vision.hmax.c2_search import TILE, Windows, project, search
+from sweep.vision.hmax.c2_search import BATCH, Spaces, search
+from sweep.vision.hmax.c2_tiles import Windows, canvas_of, project, tiles_of
 from sweep.vision.hmax.gabor import Filters
 from sweep.vision.hmax.layers import c1
 from sweep.vision.hmax.windows import (
@@ -19,12 +22,11 @@ from sweep.vision.hmax.windows import (
     checked_bands,
     checked_patches,
     locate,
-    regions,
     shapes_of,
 )
-from sweep.vision.simd import LANES, scratch
+from sweep.vision.simd import LANES, aligned, scratch
 
-WINDOWS_PER_TILE = 8192  # Bounds the memory of a search, and keeps its sums in cache.
+TILES_AT_ONCE = 512  # Bounds the memory of a search.
 
 
 class Matches(NamedTuple):
@@ -59,18 +61,16 @@ class Matcher:
 
     def __init__(self, patches: FloatArray) -> None:
         patches = checked_patches(patches)
-        self._shape = patches.shape[1:]
-        self._basis, self._patches, self._slots = prepare(patches)
-        self._blank = np.zeros_like(self._patches.values[:1])
+        self._orientations = patches.shape[1]
+        self._basis, self._patches = prepare(patches)
 
     def nearest(self, bands: Sequence[FloatArray]) -> Matches:
         """The least d² of each patch to `bands` of (orientation, y, x), and where it is.
 
         A tie goes to the first band, then row, then column.
         """
-        bands = checked_bands(bands, self._shape[0])
-        one_group = np.zeros(sum(band[0].size for band in bands), np.intp)
-        (best,), (where,) = self._search(bands, one_group)
+        bands = checked_bands(bands, self._orientations)
+        (best,), (where,) = self._search(bands, ((1, 0, len(bands) - 1),))
         return Matches(best, *locate(where, shapes_of(bands)))
 
     def regional(
@@ -82,44 +82,34 @@ class Matcher:
         whole image, 4×4 over all bands, and 2×2 over the fine and over the coarse half of the
         bands. A cell that holds no window takes the value of the whole image.
         """
-        bands = checked_bands(bands, self._shape[0])
-        cells = regions(shapes_of(bands), None if grids is None else tuple(map(tuple, grids)))
-        return cells.pool(self._search(bands, cells.groups)[0])
+        bands = checked_bands(bands, self._orientations)
+        chosen = None if grids is None else tuple((side, a, b) for side, a, b in grids)
+        return self._search(bands, chosen)[0].T
 
-    def _search(self, bands: list[FloatArray], groups: IntArray) -> tuple[FloatArray, IntArray]:
-        """The least d² and its window's number, each (group, patch), from each window's group."""
-        n_groups = groups.max() + 1
-        best = np.full((n_groups, len(self._patches.values)), np.inf, np.float32)
-        where = np.full(best.shape, -1, np.intp)
-        for windows in self._tiles(bands):
-            ours = groups[windows.first :][: len(windows.starts)]
-            # Blank windows all tie, so no bound could drop them: search only one in each group.
-            wanted = windows.half_energy > 0
-            (blank,) = np.nonzero(~wanted)
-            wanted[blank[np.unique(ours[blank], return_index=True)[1]]] = True
-            (order,) = np.nonzero(wanted)
-            order = order[ours[order].argsort(kind="stable")]
-            edges = ours[order].searchsorted(np.arange(n_groups + 1))
-            sums = scratch(len(order) + TILE, LANES)
-            search(self._patches, windows, order, edges, best, where, sums)
-        return best[:, self._slots], where[:, self._slots]
+    def _search(
+        self, bands: list[FloatArray], grids: tuple[Grid, ...] | None
+    ) -> tuple[FloatArray, IntArray]:
+        """The least d² and its window's number, each (cell, patch)."""
+        basis, patches = self._basis, self._patches
+        canvas, (tiles, cells) = canvas_of(bands, basis), tiles_of(shapes_of(bands), grids)
+        best = np.full((cells.max() + 1, len(patches.values)), np.inf, np.float32)
+        where, blanks = np.full(best.shape, -1, np.intp), np.full(len(cells), sys.maxsize, np.intp)
 
-    def _tiles(self, bands: list[FloatArray]) -> Iterator[Windows]:
-        """All the windows in order, some whole rows of them at a time."""
-        canvas, row_starts, lengths = _side_by_side(bands, *self._shape[1:])
-        stages = len(self._basis.down)
-        firsts = lengths.cumsum() - lengths
-        tiles = firsts // WINDOWS_PER_TILE
-        columns = scratch(lengths.max() + self._shape[2] + TILE, LANES)
-        for tile in np.unique(tiles):
-            rows = tiles == tile
-            first, count, step = firsts[rows][0], lengths[rows].sum(), canvas.shape[1]
-            starts = np.repeat((row_starts - firsts * step)[rows], lengths[rows])
-            starts += np.arange(first, first + count) * step
-            spaces = scratch(count), scratch(stages, count, LANES), scratch(stages, count)
-            windows = Windows(canvas, starts, first, *spaces)
-            project(self._basis, self._blank, self._patches.mask, lengths[rows], windows, columns)
-            yield windows
+        room, pairs = min(len(tiles), TILES_AT_ONCE), patches.codes.shape[1]
+        integers = partial(scratch, dtype=np.int32)
+        filled = np.empty(room, np.intp), integers(room, LANES), integers(room, pairs, LANES)
+        spaces = Spaces(
+            *(integers(rows, BATCH) for rows in (room, len(cells), len(best))),
+            limit=integers(BATCH),
+            sums=integers(BATCH, LANES),
+            live=np.empty(BATCH, np.intp),
+        )
+        found = aligned(np.zeros((2 * pairs, LANES)))
+        for start in range(0, len(tiles), room):
+            windows = Windows(tiles[start : start + room], *filled)
+            scale = project(basis, canvas, blanks, windows, found)
+            search(basis, patches, canvas, windows, scale, cells, best, where, spaces)
+        return best, where
 
 
 def c2_distances(
@@ -166,21 +156,3 @@ def c2_distances(
         for bands in (c1(image, filters) for image in images)
     ]
     return np.array(found, np.float32).reshape(-1, sum(map(len, groups)))
-
-
-def _side_by_side(
-    bands: list[FloatArray], rows: int, columns: int
-) -> tuple[FloatArray, IntArray, IntArray]:
-    """The padded bands as (x, y × orientation), and each row of windows' start and length."""
-    orientations = len(bands[0])
-    heights, widths = np.array([band.shape[1:] for band in bands]).T
-    edges = np.cumsum([0, *(widths + columns - 1)])
-    # The kernels read up to a tile of columns, or a vector of values, past the last window.
-    spare = TILE + LANES // orientations
-    canvas = np.zeros((edges[-1] + spare, heights.max() + rows - 1, orientations), np.float32)
-    starts = []
-    for band, edge in zip(bands, edges, strict=False):
-        inside = canvas[edge + (columns - 1) // 2 :, (rows - 1) // 2 :]
-        inside[: band.shape[2], : band.shape[1]] = band.T
-        starts.append((edge * canvas.shape[1] + np.arange(band.shape[1])) * orientations)
-    return canvas.reshape(len(canvas), -1), np.concatenate(starts), widths.repeat(heights)

@@ -5,70 +5,110 @@ import math
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.hmax.c2_search import Basis, Patches
+from sweep.vision.hmax.c2_search import Patches
+from sweep.vision.hmax.c2_tiles import LEAST_NORM, SIDE, TOP, Basis
 from sweep.vision.simd import LANES, aligned, scratch
 
+_AT_ONCE = 128  # Patches whose spectra stay in cache. So many also choose the basis.
 
-def prepare(patches: FloatArray) -> tuple[Basis, Patches, IntArray]:
-    """Lay out float32 (patch, orientation, row, column) for the search, with each one's place."""
+
+def prepare(patches: FloatArray) -> tuple[Basis, Patches]:
+    """Choose a basis for float32 (patch, orientation, row, column), and lay them out in it."""
     count, orientations, rows, columns = patches.shape
-    depth = rows * orientations
-    values = patches.transpose(0, 3, 2, 1).reshape(count, columns, depth)
+    depth, spare = rows * orientations, -rows * orientations % LANES
+    padded = scratch(count, columns, depth + spare)
+    padded[..., depth:] = 0
+    for orientation in range(orientations):
+        padded[..., orientation:depth:orientations] = patches[:, orientation].swapaxes(1, 2)
+    values = padded[..., :depth]
     energy = np.einsum("ijk,ijk->i", values, values, dtype=float)
 
-    # On C1 maps, the strongest 3-D cosines prune nearly as well as principal components would,
-    # and they are separable.
-    down, across = np.kron(_cosines(rows), _cosines(orientations)), _cosines(columns)
-    spectra = across.T @ (values.reshape(-1, depth) @ down).reshape(values.shape)
-    power = np.einsum("ijk,ijk->jk", spectra, spectra)
-    stages = _stages(count, power.size)
-    x, y = np.unravel_index(np.argsort(-power, axis=None)[: stages * LANES], power.shape)
-    coefficients, down, across = (
-        np.pad(chosen, [(0, 0), (0, -len(x) % LANES)])
-        for chosen in (spectra[:, x, y], down[:, y], across[:, x])
+    # On C1 maps, cosines over space prune nearly as well as principal components would, and they
+    # are separable.
+    sample = values[:: 1 + count // _AT_ONCE]
+    units = sample.reshape(-1, orientations).astype(float)
+    rotation = np.linalg.eigh(units.T @ units)[1].astype(np.float32)
+    down, across = _cosines(rows), _cosines(columns)
+    both = np.einsum("yf,oa->yoaf", down, rotation).reshape(depth, -1)
+
+    def spectra(some: FloatArray) -> FloatArray:
+        """(patch, function across, plane × function down)."""
+        return across.T @ (some.reshape(-1, depth) @ both).reshape(len(some), columns, -1)
+
+    downs, acrosses, order = _strongest(np.square(spectra(sample)).sum(axis=0).T, count)
+    places = (acrosses * both.shape[1] + downs[:, None]).ravel()[order]
+    used, sources = np.unique(downs // SIDE, return_inverse=True)
+    planes, fours = np.divmod(used, down.shape[1] // SIDE)
+    ends, slots = _stages(len(order), values[0].size)
+    # In units of float32's rounding: each coefficient sums `depth` terms and then `columns`, as
+    # does an energy, and a tail sums the coefficients. Patch and window both err, in the product
+    # and in their tails: hence the 4.
+    slack = 4 * ((math.sqrt(len(order)) + 1) * (depth + columns + 4) + len(order)) * 2.0**-24
+    basis = Basis(
+        rotation=rotation,
+        planes=planes,
+        down=down.reshape(rows, -1, SIDE).swapaxes(0, 1)[fours].copy(),
+        sources=sources * SIDE + downs % SIDE,
+        across=across[:, acrosses].swapaxes(0, 1).copy(),
+        slots=slots[np.argsort(order)],
+        ends=ends // 2,
+        slack=slack,
+        scale=TOP / max(math.sqrt(energy.max() * (1 + slack)), LEAST_NORM),
+        error=0.51 * math.sqrt(len(order)),
     )
 
-    # In units of float32's rounding: each coefficient sums `depth` terms and then `columns`,
-    # a bound sums the coefficients, and an energy sums the vectors. Patch and window both err,
-    # in the product and in their tails: hence the 4.
-    error = math.sqrt(len(x)) * (depth + columns + 4) + len(x) + power.size / LANES + 16
-    slack = 4 * error * 2.0**-24
-    kept = np.square(coefficients, dtype=float).reshape(count, stages, LANES).sum(axis=2)
-    tails = np.sqrt((energy[:, None] - kept.cumsum(axis=1)).clip(0) + slack * energy[:, None])
-
-    order = coefficients[:, 0].argsort()  # Patches alike in this drop much the same windows.
-    slots = np.pad(order, (0, -count % LANES), "edge")
-    spare = -depth % LANES
-    padded = scratch(len(slots), columns, depth + spare)
-    padded[..., :depth], padded[..., depth:] = values[slots], 0
-    return (
-        Basis(_by_lane(down.T), _by_lane(across.T), slack),
-        Patches(
-            values=padded,
-            mask=aligned(np.arange(LANES) < LANES - spare),
-            energy=energy[slots],
-            coefficients=_by_lane(-coefficients[slots]),
-            tails=_by_lane(-tails[slots]),
-        ),
-        np.argsort(order),
+    codes = np.zeros((count + -count % LANES, ends[-1]), np.int16)
+    for start in range(0, count, _AT_ONCE):
+        some = slice(start, min(start + _AT_ONCE, count))
+        found = np.zeros(codes[some].shape, np.float32)
+        found[:, slots] = spectra(values[some]).reshape(len(found), -1).take(places, axis=1)
+        codes[some] = -_codes(found, energy[some, None], basis)
+    pairs = codes.view(np.int32)
+    firsts = pairs[:, : basis.ends[0]].reshape(-1, LANES, basis.ends[0])
+    return basis, Patches(
+        values=padded,
+        mask=aligned(np.arange(LANES) < LANES - spare),
+        energy=energy,
+        error=basis.error * (np.sqrt(energy) * basis.scale + basis.error) + 1,
+        codes=pairs,
+        firsts=aligned(firsts.swapaxes(1, 2), np.int32),
     )
 
 
-def _stages(count: int, size: int) -> int:
-    """How many stages pay for `count` patches of `size` values, as measured on photographs.
+def _strongest(power: FloatArray, patches: int) -> tuple[IntArray, IntArray, IntArray]:
+    """Choose from (down, across): some downs, four acrosses for each, and their order by power."""
+    # Every window is projected on all of them, which a larger dictionary repays sooner. This
+    # many paid best on photographs.
+    wanted = min(SIDE + 0.6 * power.size**0.8 * patches**0.125, 1024)
+    fours = np.argsort(-power).reshape(len(power), -1, SIDE)
+    strength = np.take_along_axis(power[:, None], fours, 2)
+    best = np.argsort(-strength.sum(axis=2), axis=None)[: round(wanted / SIDE)]
+    downs, which = np.unravel_index(best, fours.shape[:2])
+    return downs, fours[downs, which], np.argsort(-strength[downs, which], axis=None)
 
-    Every window is projected for every stage, which a larger dictionary repays sooner.
-    """
-    coefficients = 0.4 * size**0.75 * count**0.125
-    return math.ceil(min(coefficients, size, 32 * LANES) / LANES)
+
+def _stages(count: int, size: int) -> tuple[IntArray, IntArray]:
+    """Where each stage of a code ends, and the place of each of `count` coefficients in it."""
+    ends = [8 if size <= 64 else 16]
+    while ends[-1] - 2 * len(ends) + 1 < count:
+        ends.append(ends[-1] + min(max(ends[-1], 16), 64))
+    slots = np.setdiff1d(np.arange(ends[-1]), [*ends, *np.subtract(ends, 1)])[:count]
+    ends[-1] = (slots[-1] + 3) // 2 * 2
+    return np.array(ends), slots
+
+
+def _codes(coefficients: FloatArray, energy: FloatArray, basis: Basis) -> FloatArray:
+    """Round coefficients that are in their places, and put the tails between them."""
+    ends = 2 * basis.ends
+    kept = np.add.reduceat(np.square(coefficients), [0, *ends[:-1]], axis=1).cumsum(axis=1)
+    tails = np.ceil(np.sqrt((energy - kept).clip(0) + basis.slack * energy) * basis.scale)
+    codes: FloatArray = np.rint(coefficients * basis.scale)
+    codes[:, ends - 1], codes[:, ends[:-1]] = tails, -tails[:, :-1]
+    return codes
 
 
 def _cosines(length: int) -> FloatArray:
-    """The orthonormal DCT-II, shape (position, frequency)."""
+    """The orthonormal DCT-II, shape (position, frequency), with zeros up to a multiple of four."""
     waves = np.cos(np.outer(np.arange(length) + 0.5, np.arange(length)) * np.pi / length)
-    return np.asarray(waves / np.linalg.norm(waves, axis=0), np.float32)
-
-
-def _by_lane(rows: FloatArray) -> FloatArray:
-    """(block × lane, n) as (block, n, lane)."""
-    return aligned(rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
+    waves /= np.linalg.norm(waves, axis=0)
+    return np.pad(waves.astype(np.float32), [(0, 0), (0, -length % SIDE)])

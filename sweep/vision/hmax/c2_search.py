@@ -5,12 +5,11 @@ the rest, their tails. By Cauchy-Schwarz, with |p|² left out as it is the same 
 
     (d² - |p|²) / 2  >=  |w|² / 2  -  first(p) · first(w)  -  |tail(p)| |tail(w)|.
 
-Each stage adds 16 coefficients, measures the window of least bound, and drops the windows whose
-bound is above the best so far. Those left after the last stage are measured too. Every
-measurement comes from `_distance_sq`, and the bounds allow for rounding, so the result is that of
-measuring every window, whatever the basis and whatever the other patches.
-
-Sixteen patches share a vector, and a window is dropped once all of them can do without it.
+A code holds the coefficients as 16-bit integers, in stages. Each stage ends with its tail's norm,
+and the next begins by taking that back, so every bound is the product of the codes so far. A patch
+leaves a tile of windows once all their bounds are above its best distance. Windows that pass the
+last stage are measured. Every measurement comes from `_distance_sq`, and the bounds allow for all
+rounding, so the result is that of measuring every window, whatever the basis and other patches.
 """
 
 from typing import Any, NamedTuple
@@ -19,11 +18,14 @@ import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import inlined, kernel
+from sweep.vision.hmax.c2_tiles import GROUP, Basis, Canvas, Windows, window_of
 from sweep.vision.simd import (
     LANES,
+    add_pair_products,
     at_most,
     first_lane,
     full,
+    full_integers,
     item,
     load,
     multiply_add,
@@ -33,217 +35,208 @@ from sweep.vision.simd import (
     where_less,
 )
 
-TILE = 6  # The sums that `_products` keeps in registers.
-UNDERFLOW = 1e-30  # More than all the squares that float32 can lose to underflow.
-
-
-class Basis(NamedTuple):
-    """Separable orthonormal functions on a window, `LANES` to a stage."""
-
-    down: FloatArray  # (stage, row × orientation, lane)
-    across: FloatArray  # (stage, column, lane)
-    slack: float  # The most that rounding can add to a bound, relative to its terms.
+BATCH = 256  # Patches whose codes and sums stay in cache together.
+_UNDERFLOW = 1e-30  # More than all the squares that float32 can lose to underflow.
+_NEVER = 2**31 - 1  # A bound that is above every limit.
 
 
 class Patches(NamedTuple):
-    """A dictionary, in blocks of `LANES` patches."""
-
     values: FloatArray  # (patch, column, row × orientation), rounded up to whole vectors
     mask: FloatArray  # (lane,): 0 where a column's last vector is only rounding up
     energy: FloatArray  # (patch,): |p|², float64
-    coefficients: FloatArray  # (block, stage × coefficient, lane), negated
-    tails: FloatArray  # (block, stage, lane), negated
+    error: FloatArray  # (patch,): the most that rounding a window's code can add to a bound
+    codes: IntArray  # (patch, pair), negated
+    firsts: IntArray  # (block, pair, lane): the first stage again, with a patch in each lane
 
 
-class Windows(NamedTuple):
-    """A tile of an image's windows."""
+class Spaces(NamedTuple):
+    """What the search works out on the way, for a batch of patches. All but `live` are int32."""
 
-    canvas: FloatArray  # (x, y × orientation): the padded bands, side by side
-    starts: IntArray  # (window,): where each begins in the flat canvas
-    first: int  # The number of the first among all the image's windows
-    half_energy: FloatArray  # (window,): |w|² / 2, less the slack
-    coefficients: FloatArray  # (stage, window, coefficient)
-    tails: FloatArray  # (stage, window)
+    bounds: IntArray  # (tile, patch): the least at the first stage
+    lowest: IntArray  # (group, patch): the least of those
+    limits: IntArray  # (cell, patch): the greatest bound of a window that could equal the best
+    limit: IntArray  # (patch,): the greatest of those over the present tile's cells
+    sums: IntArray  # (patch, lane): the present tile's bounds so far
+    live: IntArray  # The patches that are still in that tile
 
 
 @inlined
-def _distance_sq(
-    values: FloatArray, mask: FloatArray, patch: int, canvas: FloatArray, start: int
-) -> Any:
-    _, columns, length = values.shape
-    last, keep = length - LANES, load(mask, 0)
-    ours = patch * columns * length
+def _distance_sq(patches: Patches, patch: int, canvas: FloatArray, start: int) -> Any:
+    values, keep, length = patches.values, load(patches.mask, 0), patches.values.shape[2]
+    ours, last = patch * values.shape[1] * length, length - LANES
     even = odd = full(0)
-    for _ in range(columns):
+    for _ in range(values.shape[1]):
         for at in range(0, last, LANES):
             gap = load(canvas, start + at) - load(values, ours + at)
             even, odd = odd, multiply_add(gap, gap, even)
         gap = load(canvas, start + last) * keep - load(values, ours + last)
         even, odd = odd, multiply_add(gap, gap, even)
-        start += canvas.shape[1]
-        ours += length
+        start, ours = start + canvas.shape[1], ours + length
     return total(even + odd)
 
 
 @inlined
-def _products(vectors: FloatArray, first: int, depth: int, scalars: FloatArray, rows: Any) -> Any:
-    """Six weighted sums of `depth` consecutive vectors; the weights start at `scalars[rows]`."""
-    a = b = c = d = e = f = full(0)
+def _products(
+    sums: Any, vectors: IntArray, at: int, depth: int, pairs: IntArray, rows: Any, step: int
+) -> Any:
+    """Add to four `sums` the products of `depth` vectors with the pairs that start at `rows`."""
+    a, b, c, d = sums
     for k in range(depth):
-        vector = load(vectors, first + k * LANES)
-        a = multiply_add(vector, spread(scalars, rows[0] + k), a)
-        b = multiply_add(vector, spread(scalars, rows[1] + k), b)
-        c = multiply_add(vector, spread(scalars, rows[2] + k), c)
-        d = multiply_add(vector, spread(scalars, rows[3] + k), d)
-        e = multiply_add(vector, spread(scalars, rows[4] + k), e)
-        f = multiply_add(vector, spread(scalars, rows[5] + k), f)
-    return a, b, c, d, e, f
+        vector = load(vectors, at + k * LANES)
+        a = add_pair_products(a, vector, spread(pairs, rows[0] + k * step))
+        b = add_pair_products(b, vector, spread(pairs, rows[1] + k * step))
+        c = add_pair_products(c, vector, spread(pairs, rows[2] + k * step))
+        d = add_pair_products(d, vector, spread(pairs, rows[3] + k * step))
+    return a, b, c, d
 
 
-@kernel
-def project(
-    basis: Basis,
-    blank: FloatArray,
-    mask: FloatArray,
-    rows: IntArray,
-    windows: Windows,
-    columns: FloatArray,
-) -> None:
-    """Fill in the energies, coefficients and tails of windows that come in `rows` of a map.
+@inlined
+def _least(a: Any, b: Any) -> Any:
+    return where_less(a, b, a, b)
 
-    `rows` holds their lengths, `blank` is one patch of zeros and `columns` is scratch space.
+
+@inlined
+def _first_bounds(firsts: IntArray, windows: Windows, tile: int, spaces: Spaces) -> None:
+    """Fill in a tile's `bounds`. A patch to each lane makes the least over its windows cheap."""
+    half, codes, depth = windows.half_energy, windows.codes, firsts.shape[1]
+    for block in range(len(firsts)):
+        least = full_integers(_NEVER)
+        for lane in range(0, LANES, 4):
+            i, at = tile * LANES + lane, tile * codes.shape[1] * LANES + lane
+            sums = spread(half, i), spread(half, i + 1), spread(half, i + 2), spread(half, i + 3)
+            rows = at, at + 1, at + 2, at + 3
+            a, b, c, d = _products(sums, firsts, block * depth * LANES, depth, codes, rows, LANES)
+            least = _least(least, _least(_least(a, b), _least(c, d)))
+        store(spaces.bounds, tile * BATCH + block * LANES, least)
+        at = windows.tiles[tile, GROUP] * BATCH + block * LANES
+        store(spaces.lowest, at, _least(load(spaces.lowest, at), least))
+
+
+@inlined
+def _select(
+    tile: int, group: int, cells: IntArray, count: int, is_seeding: bool, spaces: Spaces
+) -> int:
+    """List in `live` the patches to take to a tile, and give their count.
+
+    Seeding takes those whose bound is lowest there, and otherwise the others are taken.
     """
-    down, across, slack = basis
-    canvas, starts, _, half_energy, coefficients, tails = windows
-    stages, count = tails.shape
-    depth, size, step = down.shape[1], across.shape[1], canvas.shape[1]
-    margin = (size - 1) // 2
-    stop = 0
-    # Until the end, `half_energy` holds whole energies and `tails` their squares.
-    for length in rows:
-        start, stop = stop, stop + length
-        for window in range(start, stop):
-            half_energy[window] = _distance_sq(blank, mask, 0, canvas, starts[window])
-        for stage in range(stages):
-            for x in range(margin):
-                store(columns, x * LANES, full(0))
-            for x in range(margin, margin + length, TILE):
-                at = starts[start] + x * step
-                tops = at, at + step, at + 2 * step, at + 3 * step, at + 4 * step, at + 5 * step
-                sums = _products(down, stage * depth * LANES, depth, canvas, tops)
-                for i in range(TILE):
-                    store(columns, (x + i) * LANES, sums[i])
-            for x in range(margin + length, length + size - 1):
-                store(columns, x * LANES, full(0))
+    bounds, lowest, limits, limit, _, live = spaces
+    alive = 0
+    for start in range(0, count, 64):
+        chosen = 0
+        for i in range(start, min(start + 64, count), LANES):
+            most = load(limits, item(cells, group * cells.shape[1]) * BATCH + i)
+            for k in range(1, cells.shape[1]):
+                other = load(limits, item(cells, group * cells.shape[1] + k) * BATCH + i)
+                most = where_less(most, other, other, most)
+            store(limit, i, most)
+            bound = load(bounds, tile * BATCH + i)
+            seeds = at_most(bound, load(lowest, group * BATCH + i))
+            chosen |= (at_most(bound, most) & (seeds if is_seeding else ~seeds)) << i - start
+        while chosen:
+            live[np.uintp(alive)] = start + first_lane(chosen)
+            chosen, alive = chosen & chosen - 1, alive + 1
+    return alive
 
-            for window in range(start, stop):
-                found = full(0)
-                for x in range(size):
-                    weight = load(across, (stage * size + x) * LANES)
-                    found = multiply_add(load(columns, (window - start + x) * LANES), weight, found)
-                store(coefficients, (stage * count + window) * LANES, found)
-                left = tails[stage - 1, window] if stage else half_energy[window]
-                tails[stage, window] = left - total(found * found)
 
-    for stage in range(stages):
-        for window in range(count):
-            left = max(tails[stage, window], np.float32(0))
-            tails[stage, window] = np.sqrt(left + np.float32(slack) * half_energy[window])
-    for window in range(count):
-        half_energy[window] *= (1 - slack) / 2
+@inlined
+def _cascade(
+    ends: IntArray, ours: IntArray, windows: Windows, tile: int, alive: int, spaces: Spaces
+) -> int:
+    """Take the `live` patches through the stages, keep those that pass, and give their count."""
+    sums, live, width, pair = spaces.sums, spaces.live, ours.shape[1], 0
+    half = load(windows.half_energy, tile * LANES)
+    for stage in range(min(1, len(ends) - 1), len(ends)):
+        depth, at, kept = ends[stage] - pair, (tile * width + pair) * LANES, 0
+        for start in range(0, alive, 64):
+            # Testing many before moving any keeps stores from waiting on the tests.
+            passed, last = 0, min(start + 64, alive) - 1
+            for i in range(start, last + 1, 4):
+                p, q = item(live, i), item(live, min(i + 1, last))
+                r, s = item(live, min(i + 2, last)), item(live, min(i + 3, last))
+                a = b = c = d = half
+                if pair:
+                    a, b = load(sums, p * LANES), load(sums, q * LANES)
+                    c, d = load(sums, r * LANES), load(sums, s * LANES)
+                rows = p * width + pair, q * width + pair, r * width + pair, s * width + pair
+                more = _products((a, b, c, d), windows.codes, at, depth, ours, rows, 1)
+                for j, patch in enumerate((p, q, r, s)):
+                    store(sums, patch * LANES, more[j])
+                    passed |= (at_most(more[j], spread(spaces.limit, patch)) != 0) << i - start + j
+            passed &= (2 << last - start) - 1
+            while passed:
+                live[np.uintp(kept)] = item(live, start + first_lane(passed))
+                passed, kept = passed & passed - 1, kept + 1
+        alive, pair = kept, ends[stage]
+        if not alive:
+            break
+    return alive
+
+
+@inlined
+def _lowest_lane(sums: IntArray, patch: int, lanes: int) -> Any:
+    lowest = first_lane(lanes)
+    while lanes:
+        lane, lanes = first_lane(lanes), lanes & lanes - 1
+        lowest = lane if sums[patch, np.uintp(lane)] < sums[patch, np.uintp(lowest)] else lowest
+    return lowest
 
 
 @kernel
 def search(
+    basis: Basis,
     patches: Patches,
+    canvas: Canvas,
     windows: Windows,
-    order: IntArray,
-    edges: IntArray,
+    scale: float,
+    cells: IntArray,
     best: FloatArray,
     where: IntArray,
-    sums: FloatArray,
+    spaces: Spaces,
 ) -> None:
-    """Lower `best` (group, patch) to the least d² in each group of windows, and note `where`.
+    """Lower `best` (cell, patch) to the least d² in each cell, and note the window in `where`.
 
-    Group g is `order[edges[g] : edges[g + 1]]`. A tie goes to the earliest window.
-    `sums` is scratch space of (window + TILE, lane).
+    `cells` (group, k) lists the cells of each group of windows. `scale` is from `project`.
+    A tie goes to the earliest window.
     """
-    values, mask, energy, ours, our_tails = patches
-    canvas, starts, first, half_energy, theirs, their_tails = windows
-    stages, count = their_tails.shape
+    _, lowest, limits, limit, sums, live = spaces
+    tiles, searched, energy, error = windows.tiles, windows.lanes, patches.energy, patches.error
     # Any float32 sum that `_distance_sq` makes is within this factor of the true one.
-    rounding = 1 + (values[0].size / LANES + 16) * 2.0**-24
-    live = np.empty(count + TILE, np.intp)
-    seeds, limits = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    rounding = 1 + (patches.values[0].size / LANES + 16) * 2.0**-24
 
-    for block in range(len(ours)):
-        for group in range(len(edges) - 1):
+    def limit_of(cell: int, patch: int) -> Any:
+        half = (best[cell, patch] * rounding + _UNDERFLOW - energy[patch]) / 2
+        return min(max(half * scale * basis.scale + error[patch], -_NEVER), _NEVER - 1)
 
-            def measure(lane: int, window: int) -> None:
-                patch = block * LANES + lane
-                least, at = best[group, patch], where[group, patch]
-                if first + window != at:
-                    distance = _distance_sq(values, mask, patch, canvas, starts[window])
-                    if distance < least or (distance == least and first + window < at):
-                        least = best[group, patch] = distance
-                        where[group, patch] = first + window
-                limits[lane] = (least * rounding + UNDERFLOW - energy[patch]) / 2
+    for first in range(0, len(energy), BATCH):
+        count, ours = min(BATCH, len(energy) - first), patches.codes[first:]
+        firsts = patches.firsts[first // LANES :][: BATCH // LANES]
+        lowest[:], limits[:] = _NEVER, -_NEVER
+        for cell, i in np.ndindex(len(best), count):
+            limits[cell, i] = limit_of(cell, first + i)
+        for tile in range(len(tiles)):
+            if searched[tile]:
+                _first_bounds(firsts, windows, tile, spaces)
 
-            start, alive = edges[group], edges[group + 1] - edges[group]
-            for i in range(alive):
-                live[i] = item(order, start + i)
-            tail = full(0)
-            for stage in range(stages):
-                if alive == 0:
-                    break
-                for i in range(alive, alive + TILE - 1):
-                    live[i] = live[alive - 1]
-                    store(sums, i * LANES, load(sums, (alive - 1) * LANES))
-                tail = load(our_tails, (block * stages + stage) * LANES)
-                base = stage * count
-                lowest, seed = full(np.inf), full(live[0])
-                for i in range(0, alive, TILE):
-                    rows = (
-                        (base + item(live, i)) * LANES,
-                        (base + item(live, i + 1)) * LANES,
-                        (base + item(live, i + 2)) * LANES,
-                        (base + item(live, i + 3)) * LANES,
-                        (base + item(live, i + 4)) * LANES,
-                        (base + item(live, i + 5)) * LANES,
-                    )
-                    more = _products(ours, (block * stages + stage) * LANES**2, LANES, theirs, rows)
-                    for j in range(TILE):
-                        window, at = item(live, i + j), (i + j) * LANES
-                        known = more[j] + (load(sums, at) if stage else spread(half_energy, window))
-                        store(sums, at, known)
-                        bound = multiply_add(tail, spread(their_tails, base + window), known)
-                        seed = where_less(bound, lowest, full(window), seed)
-                        lowest = where_less(bound, lowest, bound, lowest)
-
-                store(seeds, 0, seed)
-                for lane in range(LANES):
-                    measure(lane, int(seeds[lane]))
-
-                limit, kept = load(limits, 0), 0
-                for start in range(0, alive, 63):
-                    # Testing many before moving any keeps stores from waiting on the tests.
-                    keep = 0
-                    for i in range(min(start + 63, alive) - 1, start - 1, -1):
-                        their_tail = spread(their_tails, base + item(live, i))
-                        bound = multiply_add(tail, their_tail, load(sums, i * LANES))
-                        keep = 2 * keep + (at_most(bound, limit) != 0)
-                    while keep:
-                        i = start + first_lane(keep)
-                        live[np.uintp(kept)] = item(live, i)
-                        store(sums, kept * LANES, load(sums, i * LANES))
-                        keep, kept = keep & keep - 1, kept + 1
-                alive = kept
-
-            for i in range(alive):
-                window = live[i]
-                their_tail = spread(their_tails, (stages - 1) * count + window)
-                bound = multiply_add(tail, their_tail, load(sums, i * LANES))
-                lanes = at_most(bound, load(limits, 0))
-                while lanes:
-                    measure(first_lane(lanes), window)
-                    lanes &= lanes - 1
+        # Each group's tile of least bound goes first, as what it finds rules out most others.
+        for is_seeding in (True, False):
+            for tile in range(len(tiles)):
+                if not searched[tile]:
+                    continue
+                group = tiles[tile, GROUP]
+                alive = _select(tile, group, cells, count, is_seeding, spaces)
+                for place in range(_cascade(basis.ends, ours, windows, tile, alive, spaces)):
+                    i = live[place]
+                    lanes = searched[tile] & at_most(load(sums, i * LANES), spread(limit, i))
+                    while lanes:
+                        lane, patch = _lowest_lane(sums, i, lanes), first + i
+                        number, start = window_of(canvas, tiles, tile, lane)
+                        found = _distance_sq(patches, patch, canvas.values, start), number
+                        limit[i] = -_NEVER
+                        for k in range(cells.shape[1]):
+                            cell = cells[group, k]
+                            if found < (best[cell, patch], where[cell, patch]):
+                                best[cell, patch], where[cell, patch] = found
+                                limits[cell, i] = limit_of(cell, patch)
+                            limit[i] = max(limit[i], limits[cell, i])
+                        lanes &= at_most(load(sums, i * LANES), spread(limit, i)) & ~(1 << lane)
