@@ -33,10 +33,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing.
+    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing."""
+    return register_jitable(forceinline=True, error_model="numpy")(function)
 
-    It may not allocate or return an array. That spares it counting references, which is atomic.
-    """
+
+def uncounted(function: Callable[P, R]) -> Callable[P, R]:
+    """`inlined`, with no atomic counting of references. The step must make and return no array."""
     return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
 
 

@@ -59,7 +59,7 @@ class Memory:
 
     def broadcast(self, *offsets: Any) -> Any:
         """That element in every lane."""
-        return _splat(self._builder, self.vector, self.item(*offsets))
+        return splat(self._builder, self.vector, self.item(*offsets))
 
     def load(self, *offsets: Any, lanes: int | None = None) -> Any:
         """The vector that starts at that element, or a shorter one."""
@@ -96,7 +96,8 @@ def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(picks))(picks))
 
 
-def _splat(builder: Any, vector: Any, value: Any) -> Any:
+def splat(builder: Any, vector: Any, value: Any) -> Any:
+    """A generated number in every lane of the type `vector`."""
     first = builder.insert_element(vector(None), value, index(0))
     return shuffle(builder, first, first, [0] * vector.count)
 
@@ -195,13 +196,13 @@ def item(builder: Any, array: Memory, at: Any) -> Any:
 @inline_as(_vector, numbers=types.float32)
 def full(builder: Any, value: Any) -> Any:
     """One number in every lane."""
-    return _splat(builder, _VECTOR, value)
+    return splat(builder, _VECTOR, value)
 
 
 @inline_as(_integers, numbers=types.int32)
 def full_integers(builder: Any, value: Any) -> Any:
     """One integer in every lane."""
-    return _splat(builder, _INTEGERS, value)
+    return splat(builder, _INTEGERS, value)
 
 
 @inline_as(_vector)

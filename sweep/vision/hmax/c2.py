@@ -99,7 +99,9 @@ class Matcher:
         integers = partial(scratch, dtype=np.int32)
         filled = np.empty(room, np.intp), integers(room, LANES), integers(room, pairs, LANES)
         spaces = Spaces(
-            *(integers(rows, BATCH) for rows in (room, len(cells), len(best))),
+            bounds=integers(room, BATCH),
+            lowest=integers(len(cells), BATCH),
+            limits=integers(len(best), BATCH),
             limit=integers(BATCH),
             sums=integers(BATCH, LANES),
             live=np.empty(BATCH, np.intp),

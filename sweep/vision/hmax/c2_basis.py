@@ -1,6 +1,7 @@
 """Preparing a dictionary for the search in `c2_search`. No choice here can change a result."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def prepare(patches: FloatArray) -> tuple[Basis, Patches]:
     down, across = _cosines(rows), _cosines(columns)
     both = np.einsum("yf,oa->yoaf", down, rotation).reshape(depth, -1)
 
-    def spectra(some: FloatArray) -> FloatArray:
+    def spectra(some: FloatArray) -> Any:
         """(patch, function across, plane × function down)."""
         return across.T @ (some.reshape(-1, depth) @ both).reshape(len(some), columns, -1)
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.compiled import inlined, kernel
+from sweep.vision.compiled import kernel, uncounted
 from sweep.vision.hmax.c2_tiles import GROUP, Basis, Canvas, Windows, window_of
 from sweep.vision.simd import (
     LANES,
@@ -60,7 +60,7 @@ class Spaces(NamedTuple):
     live: IntArray  # The patches that are still in that tile
 
 
-@inlined
+@uncounted
 def _distance_sq(patches: Patches, patch: int, canvas: FloatArray, start: int) -> Any:
     values, keep, length = patches.values, load(patches.mask, 0), patches.values.shape[2]
     ours, last = patch * values.shape[1] * length, length - LANES
@@ -75,7 +75,7 @@ def _distance_sq(patches: Patches, patch: int, canvas: FloatArray, start: int) -
     return total(even + odd)
 
 
-@inlined
+@uncounted
 def _products(
     sums: Any, vectors: IntArray, at: int, depth: int, pairs: IntArray, rows: Any, step: int
 ) -> Any:
@@ -90,12 +90,12 @@ def _products(
     return a, b, c, d
 
 
-@inlined
+@uncounted
 def _least(a: Any, b: Any) -> Any:
     return where_less(a, b, a, b)
 
 
-@inlined
+@uncounted
 def _first_bounds(firsts: IntArray, windows: Windows, tile: int, spaces: Spaces) -> None:
     """Fill in a tile's `bounds`. A patch to each lane makes the least over its windows cheap."""
     half, codes, depth = windows.half_energy, windows.codes, firsts.shape[1]
@@ -112,7 +112,7 @@ def _first_bounds(firsts: IntArray, windows: Windows, tile: int, spaces: Spaces)
         store(spaces.lowest, at, _least(load(spaces.lowest, at), least))
 
 
-@inlined
+@uncounted
 def _select(
     tile: int, group: int, cells: IntArray, count: int, is_seeding: bool, spaces: Spaces
 ) -> int:
@@ -139,7 +139,7 @@ def _select(
     return alive
 
 
-@inlined
+@uncounted
 def _cascade(
     ends: IntArray, ours: IntArray, windows: Windows, tile: int, alive: int, spaces: Spaces
 ) -> int:
@@ -173,7 +173,7 @@ def _cascade(
     return alive
 
 
-@inlined
+@uncounted
 def _lowest_lane(sums: IntArray, patch: int, lanes: int) -> Any:
     lowest = first_lane(lanes)
     while lanes:

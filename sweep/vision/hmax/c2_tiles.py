@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.compiled import inlined, kernel
+from sweep.vision.compiled import kernel, uncounted
 from sweep.vision.hmax.windows import Grid, Shapes, regions, shapes_of
 from sweep.vision.simd import (
     LANES,
@@ -126,7 +126,7 @@ def _paint(
     return values, planes, edges
 
 
-@inlined
+@uncounted
 def window_of(canvas: Canvas, tiles: IntArray, tile: int, lane: int) -> tuple[int, int]:
     """A window's number, and where it starts among the canvas's values."""
     x, y = lane // SIDE, lane % SIDE
@@ -135,7 +135,7 @@ def window_of(canvas: Canvas, tiles: IntArray, tile: int, lane: int) -> tuple[in
     return number, left * canvas.values.shape[1] + top * (len(canvas.planes) - 1)
 
 
-@inlined
+@uncounted
 def _filtered(source: FloatArray, at: int, across: int, step: int, weights: Any, four: int) -> Any:
     """Four weighted sums of the tiles that lie `step` apart. Their columns lie `across` apart."""
     taps = weights.shape[1]
@@ -149,7 +149,7 @@ def _filtered(source: FloatArray, at: int, across: int, step: int, weights: Any,
     return a, b, c, d
 
 
-@inlined
+@uncounted
 def _run(tiles: IntArray, start: int) -> int:
     """The end of the run of tiles, side by side, that begins at `start`."""
     stop = start + 1
@@ -158,7 +158,7 @@ def _run(tiles: IntArray, start: int) -> int:
     return stop
 
 
-@inlined
+@uncounted
 def _energies(
     canvas: Canvas, tiles: IntArray, rows: int, columns: int, sums: FloatArray, out: FloatArray
 ) -> None:
@@ -176,7 +176,7 @@ def _energies(
         store(out, tile * LANES, total)
 
 
-@inlined
+@uncounted
 def _choose(canvas: Canvas, windows: Windows, energy: FloatArray, blanks: IntArray) -> None:
     """Choose the windows to search, and give the rest an energy of -1.
 
@@ -257,4 +257,4 @@ def project(
                 norm = np.sqrt(np.float64(abs(energy[tile, lane]))) * scale
                 half = norm * (norm * (1 - slack) * patch_scale / scale / 2 - error) - 1
                 half_energy[tile, lane] = min(half, 2**30) if energy[tile, lane] >= 0 else 2**30
-    return scale
+    return float(scale)

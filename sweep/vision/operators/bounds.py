@@ -19,8 +19,7 @@ from numba.core import cgutils, types
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import inlined, kernel
 from sweep.vision.operators.boxes import Differences, integral_images
-from sweep.vision.simd import VECTOR_BYTES, Memory, index, inline, inline_as, scratch
-from sweep.vision.simd import _splat as splat
+from sweep.vision.simd import VECTOR_BYTES, Memory, index, inline, inline_as, scratch, splat
 
 _SLACK = 2
 # Responses, which are twice as large, and the levels around them then fit int16.
