@@ -258,7 +258,17 @@ def _longest_first(tasks: list[Task]) -> list[Task]:
     following: dict[str, float] = defaultdict(float)
     lengths = {}
     for task in reversed(tasks):
-        seconds = lengths[id(task)] = task.cost.seconds + following[task.nodes[0].key]
+        key = task.nodes[0].key
+        seconds = lengths[key, task.is_pack] = task.cost.seconds + following[key]
         for node in task.inputs:
             following[node.key] = max(following[node.key], seconds)
-    return sorted(tasks, key=lambda task: -math.frexp(max(lengths[id(task)], _BRIEF_SECONDS))[1])
+
+    def rank(task: Task) -> int:
+        seconds = lengths[task.nodes[0].key, task.is_pack]
+        if task.is_pack:
+            # It follows its last input. Brief packs, all at the end, would swamp the scheduler.
+            inputs = (lengths.get((node.key, False)) for node in task.inputs)
+            seconds = min(filter(None, inputs), default=seconds)
+        return -math.frexp(max(seconds, _BRIEF_SECONDS))[1]
+
+    return sorted(tasks, key=rank)
