@@ -25,12 +25,18 @@ _DEFAULTS = {
         # A stage that holds the GIL stops its worker's heartbeats, and so does a laptop's sleep.
         # A dead worker or a broken link is still noticed, as its connection closes.
         "worker-ttl": None,
+        # No task waits behind a long one while another worker is free.
+        "worker-saturation": 1.0,
+        "active-memory-manager": {"start": False},  # Tasks' values are a few bytes.
     },
     "worker": {
         "multiprocessing-method": None,  # The process's own, which `prepare_workers` has set.
         # Results are in the store. With nothing to spill, a paused worker would never resume.
-        "memory": {"target": False, "spill": False, "pause": False},
+        "memory": {"target": False, "spill": False, "pause": False, "monitor-interval": "500ms"},
+        "profile": {"interval": "100ms"},
     },
+    # At their usual rates, Dask's own clocks take 4% of a core.
+    "admin": {"tick": {"interval": "500ms", "cycle": "2s"}, "system-monitor": {"interval": "2s"}},
     # Looking for GPUs slows every start.
     "diagnostics": {"nvml": False},
 }
