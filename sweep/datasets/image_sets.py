@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
 
 from sweep.datasets.picking import Picked, in_block_order, mapped
-from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable
+from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable, lasting
 from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
 from sweep.engine.graph.uploads import Upload
 from sweep.engine.spec.streams import rng
@@ -315,6 +315,7 @@ def perturbed(
     return [apply(image, digest) for image, digest in zip(block, digests, strict=True)]
 
 
+@lasting
 def _subset(source: ImageSet, classes: int | tuple[str, ...] | None, each: int | None) -> ImageSet:
     if classes is None and each is None:
         return source
@@ -334,6 +335,7 @@ def _subset(source: ImageSet, classes: int | tuple[str, ...] | None, each: int |
     return replace(source, entries=tuple(kept))
 
 
+@lasting
 def _in_blocks(
     source: ImageSet, whole: ImageSet, height_px: int | None, skip_bad: bool, colour: bool = False
 ) -> ImageBlocks:

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.datasets.image_sets import list_images
-from sweep.engine.graph.experiment import Context
+from sweep.datasets.image_sets import ImageBlocks, list_images
+from sweep.engine.graph.experiment import LASTING, Context
 from sweep.engine.runtime.evaluate import Cache
 from sweep.images import ImageSet
 from sweep.images.choices import split_choices
@@ -17,36 +17,66 @@ from sweep.images.files import DiskFile, ZipMember
 # Some file systems keep times no finer than this, so a newer file could change again unnoticed.
 _SETTLED_NS = 2 * 10**9
 _ENTRY_BYTES = 1000
+# What is kept with a listing grows with each use, so it is dropped after this many.
+_MOST_USES = 64
 
 _listings = Cache(128 * 2**20)
 
 Stamp = tuple[int, int, int, int]
 
 
+@dataclass
+class _Listing:
+    images: ImageSet
+    paths: list[str]
+    stamps: list[Stamp]
+    #: What `lasting` functions have made of the images, by call.
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+    uses: int = 0
+
+
+@dataclass(eq=False)
 class RememberingContext(Context):
+    #: The listing that a value is, or was made of, by the value's `id`.
+    _origins: dict[int, _Listing] = field(default_factory=dict, repr=False)
+
     def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return super().once(_listed if function is list_images else function, *args, **kwargs)
+        if function is list_images:
+            return super().once(self._listed, *args[1:])
+        listing = next(filter(None, (self._origins.get(id(each)) for each in args)), None)
+        if kwargs or not listing or function not in LASTING:
+            return super().once(function, *args, **kwargs)
+        call = function, *((type(each), each) for each in args if each is not self)
+        if (value := listing.derived.get(call)) is None:
+            value = listing.derived[call] = super().once(function, *args)
+        if isinstance(value, ImageSet | ImageBlocks):
+            self._origins[id(value)] = listing
+        return self.cached(call, lambda: value)  # So that it outlives its `id`.
+
+    def _listed(self, source: Any, skip_bad: bool) -> ImageSet:
+        if not isinstance(source, str):
+            return list_images(self, source, skip_bad)
+        key = repr((self.base, self.data, source, skip_bad))
+        listing: _Listing | None = _listings.get(key, (None,))[0]
+        if not listing or _stamps(listing.paths) != listing.stamps:
+            start = time.time_ns()
+            found = list_images(self, source, skip_bad)
+            paths = _watched(self, source, found)
+            listing = _Listing(found, paths, _stamps(paths))
+            if all(max(stamp[:2]) < start - _SETTLED_NS for stamp in listing.stamps):
+                _listings[key] = listing, _size(listing)
+        listing.uses += 1
+        if listing.uses % _MOST_USES == 0:
+            listing.derived.clear()
+        self._origins[id(listing.images)] = listing
+        return listing.images
 
 
-def _listed(context: Context, source: Any, skip_bad: bool) -> ImageSet:
-    if not isinstance(source, str):
-        return list_images(context, source, skip_bad)
-    key = repr((context.base, context.data, source, skip_bad))
-    if entry := _listings.get(key):
-        known: tuple[ImageSet, list[str], list[Stamp]] = entry[0]
-        found, paths, stamps = known
-        if _stamps(paths) == stamps:
-            return found
-    start = time.time_ns()
-    found = list_images(context, source, skip_bad)
-    stamps = _stamps(paths := _watched(context, source, found))
-    if all(max(stamp[:2]) < start - _SETTLED_NS for stamp in stamps):
-        in_memory = (e for e in found.entries if not isinstance(e.file, DiskFile | ZipMember))
-        size = _ENTRY_BYTES * len(paths) + sum(
-            12 * e.size[0] * e.size[1] for e in in_memory if e.size
-        )
-        _listings[key] = (found, paths, stamps), size + _ENTRY_BYTES * len(found.entries)
-    return found
+def _size(listing: _Listing) -> int:
+    entries = listing.images.entries
+    in_memory = (e for e in entries if not isinstance(e.file, DiskFile | ZipMember))
+    pixels = sum(12 * e.size[0] * e.size[1] for e in in_memory if e.size)
+    return pixels + _ENTRY_BYTES * (len(listing.paths) + len(entries))
 
 
 def _watched(context: Context, source: str, found: ImageSet) -> list[str]:
@@ -63,10 +93,11 @@ def _watched(context: Context, source: str, found: ImageSet) -> list[str]:
 
 
 def _stamps(paths: Iterable[str]) -> list[Stamp]:
-    def stamp(path: str) -> Stamp:
-        with suppress(OSError, ValueError):
+    stamps = []
+    for path in paths:
+        try:
             status = os.stat(path)  # noqa: PTH116 (a Path costs more than this call)
-            return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
-        return 0, 0, 0, 0
-
-    return list(map(stamp, paths))
+            stamps.append((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino))
+        except (OSError, ValueError):
+            stamps.append((0, 0, 0, 0))
+    return stamps

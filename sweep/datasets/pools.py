@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from sweep.engine.graph.experiment import lasting
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError, suggest
 from sweep.images import Entry, ImageSet
@@ -32,6 +33,7 @@ class Pools(dict[str, Pool]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
+@lasting
 def pools_of(
     source: ImageSet,
     train_on: Conditions,

@@ -21,6 +21,7 @@ from sweep.engine.graph.experiment import (
     TrainingParameters,
     Validation,
     Variable,
+    lasting,
 )
 from sweep.engine.graph.stages import Node
 from sweep.engine.spec.streams import rng
@@ -316,10 +317,12 @@ def refuse_large_training_set(count: int) -> None:
 _amounts = attrgetter(*(each.name for each in fields(Perturbation)))
 
 
+@lasting
 def _has_groups(images: ImageBlocks) -> bool:
     return any(entry.group for entry in images.entries)
 
 
+@lasting
 def _perturbed(images: ImageBlocks, amounts: tuple[float, ...], seed: int) -> ImageBlocks:
     change = Perturbation(*amounts)
     return images if change.is_identity else images.with_perturbed(change, seed)

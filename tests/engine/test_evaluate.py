@@ -70,6 +70,19 @@ def test_a_listing_is_reused_until_a_file_changes(tmp_path, monkeypatch, source)
     assert levels() == [20, 30]
 
 
+def test_what_is_kept_of_a_set_serves_only_the_settings_that_made_it(monkeypatch):
+    changes = [{}, {"classes": 2}, {"height_px": 34}, {"reserve": 2}, {"noise": 90}, {"aspect": 1}]
+    points = [CLASSES | change for change in changes]
+    monkeypatch.setattr(listings, "_SETTLED_NS", -(10**9))
+    monkeypatch.setattr(listings, "_listings", Cache(2**30))
+    warm = [sweep.evaluate("categorization", **point) for point in points]
+    ((listing, _),) = listings._listings.values()
+    assert listing.derived
+    monkeypatch.setattr(extraction, "RememberingContext", sweep.Context)
+    for point, found in zip(points, warm, strict=True):
+        xr.testing.assert_identical(found, sweep.evaluate("categorization", **point))
+
+
 def test_a_mistake_names_the_parameter_as_it_was_given():
     with pytest.raises(SpecError, match=r"^sigam: unknown key. Did you mean 'sigma'"):
         sweep.evaluate("filter_banks", images="demo", sigam=2)

@@ -299,6 +299,19 @@ class Context:
         return result
 
 
+#: See `lasting`.
+LASTING: set[Callable[..., Any]] = set()
+
+
+def lasting(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a function for `Context.once` that reads no file, and adds nothing to `inputs`.
+
+    What it makes of an image set may then be kept from one call of `sweep.evaluate` to the next.
+    """
+    LASTING.add(function)
+    return function
+
+
 Build = Callable[[Any, Context], Node | Sequence[Part]]
 Choices = Callable[[Mapping[str, Any], Context], Sequence[Any]]
 

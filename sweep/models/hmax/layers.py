@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context
+from sweep.engine.graph.experiment import Context, lasting
 from sweep.engine.graph.stacks import Maps
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax import costs
@@ -61,11 +61,13 @@ def hmax_s1(images: Sequence[FloatArray], filters: Filters) -> list[FloatArray]:
     return [s1(image, filters) for image in images]
 
 
+@lasting
 def _c1_units(images: ImageBlocks, filters: Filters) -> list[int]:
     units = {s: sum(h * w for h, w in filters.c1_shapes(*s)) for s in set(images.shapes)}
     return [units[shape] for shape in images.shapes]
 
 
+@lasting
 def _c1_maps(context: Context, images: ImageBlocks, filters: Filters) -> Maps:
     if filters.semisaturation:
         plain = c1_blocks(context, images, replace(filters, semisaturation=None))
