@@ -24,7 +24,7 @@ from sweep.engine.graph.experiment import Context, Labels, Part, Variable, exper
 from sweep.engine.graph.stages import Node, stage
 from sweep.errors import SpecError
 from sweep.images import Entry
-from sweep.models.banks import BankParameters, Recipe, bank_codes
+from sweep.models.banks import BankParameters, Recipe, bank_codes, scale_space_of
 from sweep.models.learned_banks import LearningParameters, bank_variables, learned_bank
 from sweep.models.operator_files import BANK_VARIABLES, IDENTITY_DIGEST
 from sweep.vision import recognition
@@ -82,6 +82,8 @@ class _Trial(NamedTuple):
     """Gallery images and then probes, in one stack, and each part's identities as numbers."""
 
     stack: Node
+    #: The same images as a `scale_space`, if that fits a worker.
+    space: Node | None
     shape: tuple[int, int]
     gallery: IntArray
     probes: IntArray
@@ -112,7 +114,7 @@ def filter_banks(p: FilterBanks, context: Context) -> list[Part]:
     codes, features, seconds, parts = coder(p, context, trial)
     count = len(trial.gallery) + len(trial.probes)
     seconds += (
-        count * features * (4e-8 + (1e-9 if p.distance == "l1" else 1e-10) * len(trial.gallery))
+        count * features * (1e-8 + (1e-9 if p.distance == "l1" else 1e-10) * len(trial.gallery))
     )
     memory = count * (4 * math.prod(trial.shape) + 40 * features)
     point = recognise(
@@ -145,8 +147,11 @@ def _bank_codes(p: FilterBanks, context: Context, trial: _Trial) -> _Codes:
         parts.append(bank_variables(trial.learners.stack, recipe).costing(0.02, disk=disk))
     else:
         recipe = p.recipe(trial.shape, context)
-    seconds = p.seconds(trial.shape, len(trial.gallery) + len(trial.probes), p.size(context))
-    return _Codes(bank_codes(trial.stack, recipe), p.size(context), seconds, parts)
+    # A scale space pays only where many banks share it.
+    space = None if file or trial.learners else trial.space
+    count, size = len(trial.gallery) + len(trial.probes), p.size(context)
+    seconds = p.seconds(trial.shape, count, size, scaled=bool(space))
+    return _Codes(bank_codes(space or trial.stack, recipe), size, seconds, parts)
 
 
 def _pixel_codes(p: FilterBanks, context: Context, trial: _Trial) -> _Codes:
@@ -184,7 +189,13 @@ def first_columns(codes: FloatArray, count: int) -> FloatArray:
     return codes[:, :count]
 
 
-@stage(version=2)
+@stage(version=1)
+def probe_copies(is_copy: BoolArray) -> BoolArray:
+    """Stores the answer, which would else take each of many banks a quarter of its time."""
+    return is_copy
+
+
+@stage(version=3)
 def recognise(
     codes: FloatArray,
     gallery: IntArray,
@@ -195,7 +206,7 @@ def recognise(
     distance: recognition.Distance,
 ) -> dict[str, Any]:
     scored = scored_images(np.arange(len(codes)), is_copy)
-    known, unknown = np.split(codes, [len(gallery)])
+    known, unknown = codes[: len(gallery)], codes[len(gallery) :]
     if components:
         known, unknown = recognition.pca_projection(known, unknown, components)
     correct = gallery[recognition.nearest_neighbours(known, unknown, distance)] == probes
@@ -204,7 +215,7 @@ def recognise(
     outcomes[is_probe] = np.where(is_copy, np.nan, correct)
     return {
         "accuracy": correct[~is_copy].mean(),
-        "chance": 1 / len(set(gallery)),
+        "chance": 1 / len(set(gallery.tolist())),
         "correct": outcomes,
         "copies": scored["copies"],
         "kurtosis": recognition.response_kurtosis(codes),
@@ -275,13 +286,15 @@ def _trial(
             "Add images that differ, or lower `gallery_per_identity`."
         )
     rows, seen = [*gallery, *probes], [*gallery, *(learners.rows if learners else [])]
+    shape = images.common_shape(rows + seen)
     return _Trial(
         images.stack(rows),
-        images.common_shape(rows + seen),
+        scale_space_of(images.pick(rows), len(rows), shape),
+        shape,
         np.array(list(gallery.values())),
         np.array(list(probes.values())),
         np.isin(range(len(source.entries)), np.array(list(probes)) % len(source.entries)),
-        images.copies(probes, images.digests(seen)),
+        probe_copies(images.copies(probes, images.digests(seen))).costing(0, disk=len(probes)),
         [entry for entry in images.whole.entries if entry.label in draws],
         learners,
         parts,

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images
+from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images, stacked
 from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
 from sweep.engine.graph.stages import Node, stage
 from sweep.errors import SpecError, suggest
-from sweep.models.banks import BankParameters, Recipe, bank_codes
+from sweep.models.banks import BankParameters, Recipe, bank_codes, scale_space_of
 from sweep.vision import recognition
 from sweep.vision.arrays import FloatArray, IntArray
 
@@ -50,6 +50,8 @@ class _ConditionStack(NamedTuple):
     """A stack of images, and the place in it of each (condition, person), the reference first."""
 
     stack: Node
+    #: The same images as a `scale_space`, if that fits a worker.
+    space: Node | None
     shape: tuple[int, int]
     places: IntArray
     conditions: Labels
@@ -63,26 +65,27 @@ def stability(p: Stability, context: Context) -> list[Part]:
     recipe, count = p.recipe(found.shape, context), found.places.size
     size, file = p.size(context), p.file(context)
     memory = count * (4 * found.shape[0] * found.shape[1] + 40 * size)
-    point = bank_stability(found.stack, found.places, recipe).costing(
-        p.seconds(found.shape, count, size), disk=300 + 8 * size, memory=memory
+    space = None if file else found.space
+    point = bank_stability(space or found.stack, found.places, recipe).costing(
+        p.seconds(found.shape, count, size, scaled=bool(space)), disk=300 + 8 * size, memory=memory
     )
     if file:
         file.refuse_seen(images.entries)
     return [point, found.conditions, images.provenance, *([file.provenance] if file else [])]
 
 
-@stage(version=1, kind="prepared")
-def central_crops(images: Sequence[FloatArray], shape: tuple[int, int]) -> FloatArray:
-    stack = np.empty((len(images), *shape), np.float32)
-    for crop, image in zip(stack, images, strict=True):
+@stage(version=2, kind="inline")
+def central_crops(images: Sequence[FloatArray], shape: tuple[int, int]) -> list[FloatArray]:
+    crops = []
+    for image in images:
         top, left = np.subtract(image.shape, shape) // 2
-        crop[:] = image[top : top + shape[0], left : left + shape[1]]
-    stack.flags.writeable = False
-    return stack
+        # A copy, lest a small crop keep a large image in memory.
+        crops.append(image[top : top + shape[0], left : left + shape[1]].copy())
+    return crops
 
 
-@stage(version=1)
-def bank_stability(stack: FloatArray, places: IntArray, recipe: Recipe) -> dict[str, Any]:
+@stage(version=2)
+def bank_stability(stack: Any, places: IntArray, recipe: Recipe) -> dict[str, Any]:
     responses, (reference, *changes) = bank_codes.function(stack, recipe), places
     pairs = [
         (responses[reference[change != _ABSENT]], responses[change[change != _ABSENT]])
@@ -121,9 +124,10 @@ def _condition_stack(
     else:
         height, width = images.common_shape(rows)
         shape = min(height, crop_px or height), min(width, crop_px or width)
-    stack = central_crops(images.pick(rows), shape)
-    stack.costing(0, memory=4 * len(rows) * shape[0] * shape[1])
-    return _ConditionStack(stack, shape, places, Labels(condition=list(by_condition)[1:]))
+    crops = central_crops(images.pick(rows), shape)
+    stack = stacked(crops).costing(0, memory=8 * len(rows) * shape[0] * shape[1])
+    space, conditions = scale_space_of(crops, len(rows), shape), list(by_condition)[1:]
+    return _ConditionStack(stack, space, shape, places, Labels(condition=conditions))
 
 
 def _first_images(

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, Parameters, Replicate
-from sweep.engine.graph.stages import Nodes, stage
+from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError
 from sweep.models.interface import Fit, OneSizeModel, Table, Training
@@ -22,6 +22,7 @@ from sweep.vision.operators.comparisons import Comparison
 
 if TYPE_CHECKING:
     from sweep.vision.operators.banks import Bank as Operators
+    from sweep.vision.operators.scale_space import ScaleSpace
 
 
 #: All that decides one bank's responses: how to draw its operators, or the `operators` themselves.
@@ -33,6 +34,7 @@ Ratio = Annotated[float, Field(ge=0.01, le=100)]
 Order = Annotated[int, Field(ge=0, le=2)]
 
 _USUAL_SIZE = 50
+_MOST_SPACE_BYTES = 500e6
 #: What says which kind of operator is drawn.
 _FAMILY = ["separation", "sigma", "lobe_norm", "gain", "surround_ratio", "lobe_ratio"]
 _FAMILY += ["elongation", "single_lobe", "lobe_order", "turn_lobes"]
@@ -135,11 +137,14 @@ class BankParameters(Parameters):
         columns = {name: values[:size].tolist() for name, values in file.columns.items()}
         return file.settings | {"comparison": comparison, "bank_size": size, "operators": columns}
 
-    def seconds(self, shape: tuple[int, int], images: int, size: int) -> float:
-        """How long `bank_codes` takes for that many images and operators."""
+    def seconds(self, shape: tuple[int, int], images: int, size: int, *, scaled: bool) -> float:
+        """How long `bank_codes` takes for that many images, `scaled` in a `scale_space` or not."""
         support = math.prod(min(10 * self.sigma, side) for side in shape)
+        if scaled and not self.lobe_order:
+            support = min(support, 300)
         passes = 1 if self.comparison in (None, "difference") else 2
-        return 0.002 + passes * size * (support * (8e-9 + 4.5e-11 * images) + 6e-8 * images)
+        reading = 0 if scaled else 4e-10 * images * math.prod(shape)
+        return passes * (2e-4 + reading + size * support * (5e-9 + 2.5e-11 * images))
 
 
 class Bank(BankParameters, OneSizeModel):
@@ -158,7 +163,7 @@ class Bank(BankParameters, OneSizeModel):
     ) -> Table:
         shape, recipe = self.fitted_shape(images, rows, fit), fit.info[2]
         node, size = bank_codes(images.stack(rows), recipe), recipe["bank_size"]
-        return Table(Nodes([node]), size, self.seconds(shape, len(rows), size))
+        return Table(Nodes([node]), size, self.seconds(shape, len(rows), size, scaled=False))
 
 
 def draw(recipe: Recipe, *stream: str | int) -> Operators:
@@ -170,16 +175,30 @@ def draw(recipe: Recipe, *stream: str | int) -> Operators:
     return draw_bank(draws, recipe["shape"], size=recipe["bank_size"], **family)
 
 
-def respond(stack: FloatArray, bank: Operators, recipe: Recipe) -> FloatArray:
+def respond(stack: FloatArray | ScaleSpace, bank: Operators, recipe: Recipe) -> FloatArray:
     """The responses of these operators, by the recipe's `SETTINGS`."""
     from sweep.vision.operators.banks import bank_responses
 
     return bank_responses(stack, bank, **{name: recipe[name] for name in SETTINGS})
 
 
+def scale_space_of(images: Node, count: int, shape: tuple[int, int]) -> Node | None:
+    """`images` made ready for many random banks, unless that would take too much memory."""
+    # Whole tiles of images, at every level and with the margins.
+    memory = 4 * (count + 80) * (2 * math.prod(shape) + 100 * sum(shape) + 8000)
+    return scale_space(images).costing(0, memory=memory) if memory < _MOST_SPACE_BYTES else None
+
+
+@stage(version=1, kind="prepared")
+def scale_space(images: Sequence[FloatArray]) -> ScaleSpace:
+    from sweep.vision.operators.scale_space import ScaleSpace
+
+    return ScaleSpace(images)
+
+
 @stage(version=1, kind="inline")
-def bank_codes(stack: FloatArray, recipe: Recipe) -> FloatArray:
-    """Responses (image, operator) to a stack (image, row, column)."""
+def bank_codes(stack: Any, recipe: Recipe) -> FloatArray:
+    """Responses (image, operator) to a stack (image, row, column), or to its `scale_space`."""
     from sweep.vision.operators import banks
 
     if "operators" not in recipe:

@@ -109,7 +109,9 @@ def learned_bank(
     copies = 1 + p.learn_mirrored
     images = copies * len(learners.people)
     pairs = copies**2 * learners.galleries.size * len(learners.probes)
-    per_shard = fmean(family.seconds(learners.shape, images, SHARD) for family in families)
+    per_shard = fmean(
+        family.seconds(learners.shape, images, SHARD, scaled=False) for family in families
+    )
 
     def costed(node: Node, candidates: int, steps: int, disk: int) -> Node:
         seconds = per_shard * candidates / SHARD + steps * pairs * (1e-10 * candidates + 1.5e-7)

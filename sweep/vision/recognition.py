@@ -30,12 +30,12 @@ def nearest_neighbours(
         )
     # A matrix product may round equal rows differently, so only the first of each takes part.
     firsts = {row.tobytes(): i for i, row in reversed(list(enumerate(known)))}
-    rows = np.sort(list(firsts.values()))
+    rows = np.array(sorted(firsts.values()))
     # Expanded distances lose their precision far from the origin.
     known, unknown = known[rows] - known[0], unknown - known[0]
     half_energy = np.einsum("ij,ij->i", known, known) / 2
-    parts = (unknown[start : start + step] for start in starts)
-    nearest: IntArray = rows[np.hstack([(half_energy - p @ known.T).argmin(1) for p in parts])]
+    places = [(half_energy - unknown[at : at + step] @ known.T).argmin(1) for at in starts]
+    nearest: IntArray = rows[np.concatenate(places)]
     return nearest
 
 
@@ -73,7 +73,8 @@ def block_means(images: FloatArray, block_px: int) -> FloatArray:
 def response_kurtosis(responses: FloatArray) -> float:
     """Excess kurtosis of all `responses` (image, operator) pooled: 0 if normal, more if sparse."""
     pooled = _codes(responses, "responses").reshape(1, -1)
-    return float(pooled.size * (_unit_rows(pooled, "kurtosis") ** 4).sum() - 3)
+    squares = _centred_rows(pooled, "kurtosis")[0] ** 2
+    return float(squares.size * (squares @ squares) / squares.sum() ** 2 - 3)
 
 
 def stability(reference: FloatArray, changed: FloatArray) -> FloatArray:
@@ -121,15 +122,16 @@ def _paired_unit_rows(reference: FloatArray, changed: FloatArray) -> tuple[Float
     first, second = _codes(reference, "responses"), _codes(changed, "responses")
     if first.shape != second.shape:
         raise ValueError(f"the conditions differ in shape: {first.shape} and {second.shape}")
-    return _unit_rows(first, "correlation"), _unit_rows(second, "correlation")
+    both = _centred_rows(np.concatenate([first, second]), "correlation")
+    both /= np.sqrt(np.einsum("ij,ij->i", both, both))[:, None]
+    return both[: len(first)], both[len(first) :]
 
 
-def _unit_rows(codes: FloatArray, measure: str) -> FloatArray:
-    if not np.ptp(codes, axis=1).all():
+def _centred_rows(codes: FloatArray, measure: str) -> FloatArray:
+    if not (codes != codes[:, :1]).any(axis=1).all():
         raise ValueError(
             f"{measure} is undefined where every operator responds alike; "
             "leave out blank images, and use two operators or more"
         )
-    centred = codes - codes.mean(axis=1, keepdims=True)
-    unit: FloatArray = centred / np.linalg.norm(centred, axis=1, keepdims=True)
-    return unit
+    centred: FloatArray = codes - codes.sum(axis=1, keepdims=True) / codes.shape[1]
+    return centred

@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import eval_hermitenorm
 
 from sweep.vision.operators.banks import Bank, bank_responses, draw_bank, operator_kernels
+from sweep.vision.operators.scale_space import ScaleSpace
 
 
 def draw(shape=(40, 50), seed=0, **changes):
@@ -65,6 +66,34 @@ def test_responses_equal_the_untruncated_sum(shape, count, family, gain, lobe_no
     np.testing.assert_allclose(kernels, lobes.sum(axis=1), rtol=0, atol=3e-7 * abs(lobes).max())
 
 
+@given(
+    shape=st.tuples(st.integers(1, 60), st.integers(1, 60)),
+    count=st.sampled_from([1, 83]),
+    # The blur's error is largest just as a lobe becomes wide enough for a level.
+    sigma=st.sampled_from([2, 2.83, 4, 5.6, 8, 300]),
+    elongation=st.sampled_from([1, 1, 0.3, 5]),
+    lobe_norm=st.sampled_from(["printed", "unit"]),
+)
+def test_a_scale_space_is_as_exact_as_the_pixels(shape, count, sigma, elongation, lobe_norm):
+    bank = draw(shape, separation=0, sigma=sigma, elongation=elongation, turn_lobes=True)
+    bank.centres[0], bank.centres[1] = 0, np.subtract(shape, 1)
+    images, lobes = noise(count, *shape), slow_lobes(bank, shape, "grey", lobe_norm)
+    images[0] = 255 * (np.indices(shape).sum(axis=0) % 2)
+    found = bank_responses(ScaleSpace(images), bank, lobe_norm=lobe_norm)
+    error = found - np.einsum("iyx,klyx->ik", images, lobes)
+    assert (abs(error) < 4 * np.finfo(np.float32).eps * 255 * abs(lobes).sum(axis=(1, 2, 3))).all()
+
+
+@pytest.mark.parametrize("comparison", ["difference", "sign", "contrast"])
+@pytest.mark.parametrize("darkest", [0, -100])
+def test_a_scale_space_serves_every_comparison_and_order(comparison, darkest):
+    bank = Bank.join([draw(sigma=sigma, lobe_order=n) for sigma in (1, 6) for n in (0, 1, 2)])
+    images = noise(9, 40, 50) + darkest
+    expected = bank_responses(images, bank, comparison=comparison)
+    found = bank_responses(ScaleSpace(images), bank, comparison=comparison)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+
+
 @pytest.mark.parametrize("lobe_order", [0, 1, 2])
 @pytest.mark.parametrize("lobe_norm", ["printed", "unit"])
 def test_every_comparison_of_every_order_follows_its_definition(lobe_order, lobe_norm):
@@ -89,9 +118,11 @@ def test_a_first_derivative_measures_the_slope_along_its_own_angle():
     np.testing.assert_allclose(bank_responses(ramp, bank)[0], expected, atol=1e-4)
 
 
-def test_flat_grey_has_no_sign():
-    flat = np.arange(0, 256, 5)[:, None, None] * np.ones((40, 50))
-    assert not bank_responses(flat, draw(size=200), lobe_norm="unit", comparison="sign").any()
+@pytest.mark.parametrize(("prepare", "sigma"), [(np.asarray, 2), (ScaleSpace, 4)])
+def test_flat_grey_has_no_sign(prepare, sigma):
+    flat = prepare(np.arange(0, 256, 5)[:, None, None] * np.ones((40, 50)))
+    bank = draw(size=200, sigma=sigma)
+    assert not bank_responses(flat, bank, lobe_norm="unit", comparison="sign").any()
 
 
 def test_a_resized_bank_sees_the_same_in_a_larger_picture():
@@ -115,12 +146,14 @@ def test_only_the_printed_centre_surround_passes_mean_luminance(options, expecte
     assert found.item() == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_response_does_not_depend_on_its_company():
-    images, bank = noise(90, 40, 50), draw()
+@pytest.mark.parametrize(("prepare", "sigma"), [(np.asarray, 2), (ScaleSpace, 5)])
+def test_a_response_does_not_depend_on_its_company(prepare, sigma):
+    images, bank = noise(90, 40, 50), draw(sigma=sigma, lobe_ratio=1.5)
     crowd = Bank.join([draw(size=700, sigma=9, seed=1), bank, draw(separation=0)])
-    together = bank_responses(images, crowd)[:, 700:706]
-    np.testing.assert_array_equal(bank_responses(images, bank), together)
-    np.testing.assert_array_equal(bank_responses(images[85:], bank[2:3]), together[85:, 2:3])
+    together = bank_responses(prepare(images), crowd)[:, 700:706]
+    np.testing.assert_array_equal(bank_responses(prepare(images), bank), together)
+    alone = bank_responses(prepare(images[85:]), bank[2:3])
+    np.testing.assert_array_equal(alone, together[85:, 2:3])
 
 
 def test_banks_are_prefixes_and_families_are_paired():

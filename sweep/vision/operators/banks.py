@@ -7,14 +7,19 @@ from typing import Literal, get_args
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.compiled import kernel
 from sweep.vision.operators.comparisons import Comparison, compare
-from sweep.vision.operators.lobes import Runs, apply_runs, lobe_runs
+from sweep.vision.operators.lobes import Grid, Runs, apply_runs, lobe_runs
+from sweep.vision.operators.scale_space import ScaleSpace
 
 Gain = Literal["grey", "printed"]
 LobeNorm = Literal["printed", "unit"]
 
 # A narrower lobe would fall between the pixels.
 MIN_WIDTH_PX = 0.1
+# The shape of each of a bank's arrays, for one operator.
+_SHAPES = {"centres": (2, 2), "widths": (2, 2), "signs": (2,), "angles": (), "sigmas": ()}
+_SHAPES |= {"turns": (2,), "orders": (2,), "weights": ()}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,14 +48,13 @@ class Bank:
     weights: FloatArray
 
     def __post_init__(self) -> None:
-        tails = (2, 2), (2, 2), (2,), (), (), (2,), (2,), ()
-        for field, tail in zip(fields(self), tails, strict=True):
-            values, shape = getattr(self, field.name), (len(self), *tail)
-            if values.shape != shape or not np.isfinite(values).all():
-                raise ValueError(f"a bank's {field.name} must be finite, of shape {shape}")
-        if (self.widths < MIN_WIDTH_PX).any() or (self.sigmas <= 0).any():
+        for name, tail in _SHAPES.items():
+            values, shape = getattr(self, name), (len(self.sigmas), *tail)
+            if values.shape != shape or np.count_nonzero(np.isfinite(values)) < values.size:
+                raise ValueError(f"a bank's {name} must be finite, of shape {shape}")
+        if np.count_nonzero(self.widths < MIN_WIDTH_PX) or np.count_nonzero(self.sigmas <= 0):
             raise ValueError(f"lobes must be at least {MIN_WIDTH_PX} px wide; raise sigma")
-        if not np.isin(self.orders, (0, 1, 2)).all():
+        if not set(self.orders.ravel().tolist()) <= {0, 1, 2}:
             raise ValueError("a lobe's order must be 0, 1 or 2")
 
     def __len__(self) -> int:
@@ -146,25 +150,22 @@ def draw_bank(
     if not separation and ratio == 1 and not single_lobe:
         raise ValueError("equal lobes at separation 0 cancel; use a surround_ratio other than 1")
 
-    draws = rng.random((size, 3))
-    extent, distance = np.subtract(shape, 1.0), separation * sigma
+    extent, distance = (shape[0] - 1.0, shape[1] - 1.0), float(separation * sigma)
     if distance > (diagonal := np.hypot(*extent)):
         raise ValueError(
             f"lobes {distance:g} px apart do not fit images of {shape[0]}×{shape[1]} px; "
             f"keep separation × sigma within {np.floor(diagonal):g}"
         )
-    angles = _fitting_angles(draws[:, 0], extent, distance)
-    half = distance / 2 * np.column_stack([np.sin(angles), np.cos(angles)])
-    middles = abs(half) + draws[:, 1:] * (extent - 2 * abs(half))
-    widths = np.outer([sigma / ratio, sigma], [elongation**-0.5, elongation**0.5])
+    centres, angles = _place(rng.random((size, 3)), extent, distance)
+    widths = [[own * elongation**-0.5, own * elongation**0.5] for own in (sigma / ratio, sigma)]
     turns = np.zeros((size, 2))
     if lobe_order or turn_lobes:
         # A stream of their own leaves the lobes' places as they were.
         turns = rng.spawn(1)[0].uniform(0, 2 * np.pi, (size, 2))
     return Bank(
-        centres=np.clip(np.stack([middles - half, middles + half], axis=1), 0, extent),
-        widths=np.tile(widths, (size, 1, 1)),
-        signs=np.tile([1.0, 0.0 if single_lobe else -1.0], (size, 1)),
+        centres=centres,
+        widths=np.array([widths]).repeat(size, axis=0),
+        signs=np.array([[1.0, 0.0 if single_lobe else -1.0]]).repeat(size, axis=0),
         angles=angles,
         sigmas=np.full(size, float(sigma)),
         turns=turns,
@@ -174,7 +175,7 @@ def draw_bank(
 
 
 def bank_responses(
-    images: FloatArray,
+    images: FloatArray | ScaleSpace,
     bank: Bank,
     *,
     gain: Gain = "grey",
@@ -196,7 +197,9 @@ def bank_responses(
 
     Parameters
     ----------
-    images : (image, y, x) array
+    images : (image, y, x) array, or ScaleSpace
+        A `ScaleSpace` of the images gives the same responses, to within float32 rounding, and is
+        faster where it serves many operators or many calls.
     bank : Bank
         From `draw_bank`, for images of this shape.
     gain : {"grey", "printed"}
@@ -219,20 +222,28 @@ def bank_responses(
     >>> responses.shape, np.allclose(responses, 0, atol=1e-3)
     ((2, 3), True)
     """
-    stack = np.asarray(images, np.float32)
-    if stack.ndim != 3 or stack.size == 0:
-        raise ValueError(f"expected a stack of images (image, y, x), not shape {stack.shape}")
-    shape = stack.shape[1], stack.shape[2]
-    if comparison == "contrast":
-        gain = "grey"
-    differences = apply_runs(stack, _runs(bank, shape, gain, lobe_norm))
-    if not np.isfinite(differences).all():
-        raise ValueError("images hold NaN or infinite pixels; replace them with grey levels")
+    if not isinstance(images, ScaleSpace):
+        images = np.asarray(images, np.float32)
+        if images.ndim != 3 or images.size == 0:
+            raise ValueError(f"expected a stack of images (image, y, x), not shape {images.shape}")
+    count, height, width = images.shape
+    lobes = _lobes(bank, (height, width), "grey" if comparison == "contrast" else gain, lobe_norm)
+
+    def parts(source: FloatArray | ScaleSpace) -> Iterator[tuple[FloatArray, Runs]]:
+        if isinstance(source, ScaleSpace):
+            shares = source.divide(lobes)
+        else:
+            shares = [(source, Grid.of_pixels((height, width)), lobes)]
+        for samples, grid, own in shares:
+            yield from ((samples, runs) for runs in lobe_runs(own, grid, lobe_norm == "unit"))
 
     def sums() -> FloatArray:
-        runs = _runs(bank, shape, gain, lobe_norm)
-        return apply_runs(abs(stack), (part._replace(weights=abs(part.weights)) for part in runs))
+        positive = ((s, runs._replace(weights=abs(runs.weights))) for s, runs in parts(abs(images)))
+        return apply_runs(positive, count, len(bank))
 
+    differences = apply_runs(parts(images), count, len(bank))
+    if not np.isfinite(differences).all():
+        raise ValueError("images hold NaN or infinite pixels; replace them with grey levels")
     responses = compare(differences, sums, comparison)
     responses *= bank.weights.astype(np.float32)
     return responses
@@ -243,38 +254,49 @@ def operator_kernels(
 ) -> FloatArray:
     """The positive lobes minus the negative ones, as images (operator, row, column)."""
     kernels = np.zeros((len(bank), *shape), np.float32)
-    first = 0
-    for size, table, weights in _runs(bank, shape, gain, lobe_norm):
+    lobes = _lobes(bank, shape, gain, lobe_norm)
+    for first, table, weights in lobe_runs(lobes, Grid.of_pixels(shape), lobe_norm == "unit"):
         runs = np.split(weights, table[:, 2].cumsum())[:-1]
         for (row, left, length, lobe), run in zip(table, runs, strict=True):
             kernels[first + lobe // 2, row, left : left + length] += run
-        first += size
     return kernels
 
 
-def _fitting_angles(draws: FloatArray, extent: FloatArray, distance: float) -> FloatArray:
-    """Spread `draws` from [0, 1) evenly over the angles that fit: 2π × `draws` where all do."""
-    sine, cosine = np.minimum(extent / distance, 1) if distance else (1, 1)
-    low, high = np.arccos(cosine), np.arcsin(sine)
-    quadrant, fraction = np.divmod(4 * draws, 1)
-    # Odd quadrants mirror the first.
-    start = np.where(quadrant % 2, np.pi / 2 - high, low)
-    angles: FloatArray = quadrant * np.pi / 2 + start + fraction * (high - low)
-    return angles
+@kernel
+def _place(
+    draws: FloatArray, extent: tuple[float, float], distance: float
+) -> tuple[FloatArray, FloatArray]:
+    """Centres and angles from uniform `draws` (operator, 3), spread over the angles that fit."""
+    low = np.arccos(min(extent[1] / distance, 1.0)) if distance else 0.0
+    high = np.arcsin(min(extent[0] / distance, 1.0)) if distance else np.pi / 2
+    centres, angles = np.empty((len(draws), 2, 2)), np.empty(len(draws))
+    for k in range(len(draws)):
+        quadrant, fraction = divmod(4 * draws[k, 0], 1.0)
+        # Odd quadrants mirror the first.
+        start = np.pi / 2 - high if quadrant % 2 else low
+        angles[k] = quadrant * np.pi / 2 + start + fraction * (high - low)
+        for axis, direction in enumerate((np.sin(angles[k]), np.cos(angles[k]))):
+            half = distance / 2 * direction
+            middle = abs(half) + draws[k, 1 + axis] * (extent[axis] - 2 * abs(half))
+            for lobe, centre in enumerate((middle - half, middle + half)):
+                centres[k, lobe, axis] = min(max(centre, 0.0), extent[axis])
+    return centres, angles
 
 
-def _runs(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) -> Iterator[Runs]:
+def _lobes(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) -> FloatArray:
+    """The bank as `lobe_runs` takes it."""
     for name, value, choices in (("gain", gain, Gain), ("lobe_norm", lobe_norm, LobeNorm)):
         if value not in get_args(choices):
             raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
-    if (bank.centres < 0).any() or (bank.centres > np.subtract(shape, 1)).any():
+    if np.count_nonzero((bank.centres < 0) | (bank.centres > (shape[0] - 1, shape[1] - 1))):
         raise ValueError(
             f"the bank has lobes outside images of {shape[0]}×{shape[1]} px; draw it for that shape"
         )
     scales = bank.signs
     if lobe_norm == "printed":
-        scales = scales / np.sqrt(2 * np.pi * bank.widths.prod(axis=2))
+        scales = scales / np.sqrt(2 * np.pi * bank.widths[..., 0] * bank.widths[..., 1])
         if gain == "grey":
             scales /= np.sqrt(2 * np.pi) * bank.sigmas[:, None]
-    angles, unit_sum = bank.angles[:, None] + bank.turns, lobe_norm == "unit"
-    return lobe_runs(shape, bank.centres, bank.widths, angles, bank.orders, scales, unit_sum)
+    numbers = (own[..., None] for own in (bank.angles[:, None] + bank.turns, bank.orders, scales))
+    lobes = np.empty((len(bank), 2, 7))
+    return np.concatenate([bank.centres, bank.widths, *numbers], axis=2, out=lobes)

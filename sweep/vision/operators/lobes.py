@@ -6,14 +6,14 @@ row stays in the nearest cache while every run that crosses it is applied. An op
 adds its own runs in the same order, and lanes never mix, so nothing else affects its result.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import cgutils
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.compiled import kernel
+from sweep.vision.compiled import inlined, kernel
 from sweep.vision.simd import LANES, Memory, index, inline, scratch, shuffle
 
 # Beyond the contour exp(-c) lies a share exp(-c) of a Gaussian's sum: here 2⁻²⁴.
@@ -23,89 +23,151 @@ _WEIGHTS_AT_ONCE = 2**21
 _TILE = 5 * LANES
 
 
-class Runs(NamedTuple):
-    """`size` operators: a `table` of (row, left, length, lobe), and their `weights` end to end.
+class Grid(NamedTuple):
+    """Where images are sampled: every `spacing` pixels, after a Gaussian `blur` of that width.
 
-    Operator k owns lobes 2k and 2k + 1.
+    The first pixel lies at sample `margin` of each axis. An image of ones comes out as the outer
+    product of `row_cover` and `column_cover`.
     """
 
-    size: int
+    row_cover: FloatArray
+    column_cover: FloatArray
+    spacing: float = 1.0
+    blur: float = 0.0
+    margin: float = 0.0
+
+    @classmethod
+    def of_pixels(cls, shape: tuple[int, int]) -> "Grid":
+        return cls(np.ones(shape[0]), np.ones(shape[1]))
+
+
+class Runs(NamedTuple):
+    """Some operators: a `table` of (row, left, length, lobe), and their `weights` end to end.
+
+    Operator `first` + k owns lobes 2k and 2k + 1.
+    """
+
+    first: int
     table: IntArray
     weights: FloatArray
 
 
-def lobe_runs(
-    shape: tuple[int, int],
-    centres: FloatArray,
-    widths: FloatArray,
-    angles: FloatArray,
-    orders: FloatArray,
-    scales: FloatArray,
-    unit_sum: bool,
-) -> Iterator[Runs]:
+def lobe_runs(lobes: FloatArray, grid: Grid, unit_sum: bool) -> Iterator[Runs]:
     """Yield the runs of successive operators, a bounded number of weights at a time.
 
-    `scales` (operator, lobe) is each Gaussian's peak, or with `unit_sum` its sum inside the image.
-    It is then differentiated `orders` times toward `angles`, in units of its width that way.
+    `lobes` (operator, lobe, 7) holds each one's row, column, two widths, angle, order and scale.
+    The scale is the Gaussian's peak, or with `unit_sum` its sum inside the image; 0 leaves it out.
+    It is then differentiated `order` times toward the angle, in units of its width that way.
     """
-    along, across = np.moveaxis(widths**2, -1, 0)
-    sine, cosine = np.sin(angles), np.cos(angles)
-    # Each row of a tilted Gaussian is a Gaussian of one width, whose centre slides with the row.
-    row_variance = along * sine**2 + across * cosine**2
-    slope = (along - across) * sine * cosine / row_variance
-    col_variance = along * across / row_variance
-    # The second term keeps the precision of a lobe so narrow that no pixel is near its peak.
-    cutoff = _CUTOFF + 0.25 / np.minimum(along, across)
-    decay = np.exp(-1 / col_variance)
-    lobes = np.dstack([centres, row_variance, col_variance, slope, decay, cutoff, scales])
-    derivatives = np.dstack([centres, sine / widths[..., 0], cosine / widths[..., 0], orders])
-    rows, cols = (
-        np.minimum(2 * np.sqrt(2 * cutoff * variance) + 2, length).astype(np.int64)
-        for variance, length in zip((row_variance, col_variance), shape, strict=True)
-    )
-    areas = (rows * cols).sum(axis=1)
-    step = max(_WEIGHTS_AT_ONCE // int(areas.max(initial=1)), 1)
+    lobes = lobes.reshape(-1, lobes.shape[-1])
+    gaussians, rows, areas = _on_grid(lobes, *grid, unit_sum)
+    step = 2 * max(_WEIGHTS_AT_ONCE // (2 * int(areas.max(initial=1))), 1)
     for first in range(0, len(lobes), step):
         part = slice(first, first + step)
-        own = lobes[part].reshape(-1, lobes.shape[2])
         # Left to right, so that neighbouring runs share pixels even where a row outgrows the cache.
-        order = np.argsort(own[:, 1], kind="stable")
+        order = lobes[part, 1].argsort(kind="stable")
         table = np.empty((rows[part].sum(), 4), np.int32)
         weights = np.empty(areas[part].sum(), np.float32)
-        n_runs = _fill_runs(own, order[own[order, -1] != 0], *shape, unit_sum, table, weights)
-        if orders[part].any():
-            _differentiate(derivatives[part].reshape(len(own), -1), table[:n_runs], weights)
-        yield Runs(len(own) // 2, table[:n_runs], weights)
+        order = order[rows[part][order] > 0]
+        table = table[: _fill_runs(gaussians[part], order, *grid[:2], unit_sum, table, weights)]
+        if lobes[part, 5].any():
+            _differentiate(lobes[part], table, weights)
+        yield Runs(first // 2, table, weights)
 
 
-def apply_runs(images: FloatArray, parts: Iterator[Runs]) -> FloatArray:
-    """Responses (image, operator) of float32 `images` (image, row, column)."""
+def apply_runs(parts: Iterable[tuple[FloatArray, Runs]], images: int, size: int) -> FloatArray:
+    """Responses (image, operator): the sum of each part's runs on its own float32 samples.
+
+    Those are a stack (image, row, column), or what `tiled` or `resampled` gives.
+    """
+    sums = scratch(-(-images // _TILE), size, _TILE)
+    sums[:] = 0
+    for samples, runs in parts:
+        if samples.ndim == 3:
+            stack = _padded(samples)
+            _apply(stack, *runs, scratch(stack.shape[2], _TILE), sums)
+        else:
+            _apply_tiled(samples, *runs, sums)
+    return np.ascontiguousarray(sums.transpose(0, 2, 1).reshape(len(sums) * _TILE, size)[:images])
+
+
+def tiled(images: Sequence[FloatArray] | FloatArray) -> FloatArray:
+    """Images of one size as (tile, row, column, lane), which `apply_runs` need not turn again."""
+    height, width = images[0].shape
+    tiles = scratch(-(-len(images) // _TILE), height, max(width, LANES), _TILE)
+    for number, tile in enumerate(tiles):
+        _turn(_padded(np.array(images[number * _TILE : (number + 1) * _TILE], np.float32)), tile)
+    return tiles
+
+
+def resampled(tiles: FloatArray, down: FloatArray, across: FloatArray) -> FloatArray:
+    """`down @ image @ across.T` for each `tiled` image. The matrices must be banded."""
+    result = scratch(len(tiles), len(down), len(across), _TILE)
+    half_way = scratch(len(across), tiles.shape[1], _TILE)
+    bands = [
+        (matrix.astype(np.float32), (matrix != 0).argmax(axis=1), np.count_nonzero(matrix, axis=1))
+        for matrix in (across, down)
+    ]
+    for tile, out in zip(tiles, result, strict=True):
+        _resample_rows(tile, *bands[0], half_way)
+        _resample_rows(half_way, *bands[1], out)
+    return result
+
+
+def _padded(images: FloatArray) -> FloatArray:
     if images.shape[2] < LANES:
         images = np.pad(images, ((0, 0), (0, 0), (0, LANES - images.shape[2])))
-    images = np.ascontiguousarray(images)
-    line = scratch(images.shape[2], _TILE)
-    responses = [np.empty((len(images), 0), np.float32)]
-    for size, table, weights in parts:
-        sums = scratch(-(-len(images) // _TILE), size, _TILE)
-        sums[:] = 0
-        _apply(images, table, weights, line, sums)
-        responses.append(sums.transpose(0, 2, 1).reshape(-1, size)[: len(images)])
-    return np.hstack(responses)
+    return np.ascontiguousarray(images)
+
+
+@kernel
+def _on_grid(
+    lobes: FloatArray,
+    row_cover: FloatArray,
+    column_cover: FloatArray,
+    spacing: float,
+    blur: float,
+    margin: float,
+    unit_sum: bool,
+) -> tuple[FloatArray, IntArray, IntArray]:
+    """What the grid's blur leaves of each Gaussian, and at most how many runs and weights."""
+    gaussians = np.empty((len(lobes), 8))
+    rows, areas = np.zeros(len(lobes), np.int64), np.zeros(len(lobes), np.int64)
+    for lobe in range(len(lobes)):
+        y, x, length, breadth, angle, _, scale = lobes[lobe]
+        if scale == 0:
+            continue
+        along, across = (length**2 - blur**2) / spacing**2, (breadth**2 - blur**2) / spacing**2
+        if not unit_sum:
+            scale *= length * breadth / np.sqrt(along * across)
+        sine, cosine = np.sin(angle), np.cos(angle)
+        # Each row of a tilted Gaussian is a Gaussian of one width, whose centre slides with it.
+        row_variance = along * sine**2 + across * cosine**2
+        slope = (along - across) * sine * cosine / row_variance
+        col_variance = along * across / row_variance
+        # The second term keeps the precision of a lobe so narrow that no pixel is near its peak.
+        cutoff = _CUTOFF + 0.25 / min(along, across)
+        y, x, decay = y / spacing + margin, x / spacing + margin, np.exp(-1 / col_variance)
+        for i, value in enumerate((y, x, row_variance, col_variance, slope, decay, cutoff, scale)):
+            gaussians[lobe, i] = value
+        rows[lobe] = min(2 * np.sqrt(2 * cutoff * row_variance) + 2, len(row_cover))
+        areas[lobe] = min(2 * np.sqrt(2 * cutoff * col_variance) + 2, len(column_cover))
+    return gaussians, rows, areas * rows
 
 
 @kernel
 def _fill_runs(
     lobes: FloatArray,
     order: IntArray,
-    height: int,
-    width: int,
+    row_cover: FloatArray,
+    column_cover: FloatArray,
     unit_sum: bool,
     table: IntArray,
     weights: FloatArray,
 ) -> int:
     n_runs = start = 0
-    totals = np.zeros(len(lobes))
-    for row in range(height):
+    totals, width = np.zeros(len(lobes)), len(column_cover)
+    for row in range(len(row_cover)):
         for lobe in order:
             y, x, row_variance, col_variance, slope, decay, cutoff, scale = lobes[lobe]
             depth = (row - y) ** 2 / (2 * row_variance)
@@ -121,13 +183,13 @@ def _fill_runs(
             # The ratio of neighbouring weights falls geometrically, so a run needs only two exps.
             weight = scale * np.exp(-depth - (left - middle) ** 2 / (2 * col_variance))
             ratio = np.exp((middle - left - 0.5) / col_variance)
-            run, total = weights[start : start + length], 0.0
+            run, cover, total = weights[start : start + length], column_cover[left:], 0.0
             for i in range(length):
                 run[i] = weight
-                total += weight
+                total += weight * cover[i]
                 weight *= ratio
                 ratio *= decay
-            totals[lobe] += total
+            totals[lobe] += total * row_cover[row]
             n_runs += 1
             start += length
     if unit_sum:
@@ -145,8 +207,9 @@ def _differentiate(lobes: FloatArray, table: IntArray, weights: FloatArray) -> N
     """Multiply each Gaussian by the Hermite polynomial of its order, up to sign its derivative."""
     start = 0
     for row, left, length, lobe in table:
-        y, x, per_row, per_column, order = lobes[lobe]
+        y, x, width, _, angle, order, _ = lobes[lobe]
         if order:
+            per_row, per_column = np.sin(angle) / width, np.cos(angle) / width
             for i in range(length):
                 u = (row - y) * per_row + (left + i - x) * per_column
                 weights[start + i] *= u if order == 1 else 1 - u * u
@@ -206,9 +269,61 @@ def _prefetch(builder: Any, images: Memory, start: Any, length: Any) -> None:
     images.prefetch(start, length, -1)
 
 
+@inlined
+def _turn_row(images: FloatArray, first: int, row: int, line: FloatArray) -> None:
+    """Copy one row of the tile of images that starts at `first`, an image to a lane."""
+    count, height, width = images.shape
+    area = height * width
+    for lane in range(0, _TILE, LANES):
+        for block in range(0, width, LANES):
+            column = min(block, width - LANES)
+            pixel = row * width + column
+            source, last = (first + lane) * area + pixel, (count - 1) * area + pixel
+            _transpose(images, source, area, last, line, column * _TILE + lane)
+
+
+@kernel
+def _turn(images: FloatArray, tile: FloatArray) -> None:
+    for row in range(len(tile)):
+        _turn_row(images, 0, row, tile[row])
+
+
+@kernel
+def _resample_rows(
+    tile: FloatArray, matrix: FloatArray, lefts: IntArray, lengths: IntArray, out: FloatArray
+) -> None:
+    """Multiply each row by `matrix`, and write it as a column of `out`."""
+    for row in range(len(tile)):
+        for sample in range(len(matrix)):
+            out[sample, row] = 0
+            left, start = row * tile.shape[1] + lefts[sample], sample * matrix.shape[1]
+            target = (sample * len(tile) + row) * _TILE
+            _add_run(out, target, tile, left, matrix, start + lefts[sample], lengths[sample])
+
+
+@kernel
+def _apply_tiled(
+    tiles: FloatArray, operator: int, table: IntArray, weights: FloatArray, sums: FloatArray
+) -> None:
+    _, height, width, _ = tiles.shape
+    for tile in range(len(tiles)):
+        start = 0
+        for run in range(len(table)):
+            row, left, length, lobe = table[run, 0], table[run, 1], table[run, 2], table[run, 3]
+            target = (tile * sums.shape[1] + operator + lobe // 2) * _TILE
+            pixel = (tile * height + row) * width + left
+            _add_run(sums, target, tiles, pixel, weights, start, length)
+            start += length
+
+
 @kernel
 def _apply(
-    images: FloatArray, table: IntArray, weights: FloatArray, line: FloatArray, sums: FloatArray
+    images: FloatArray,
+    operator: int,
+    table: IntArray,
+    weights: FloatArray,
+    line: FloatArray,
+    sums: FloatArray,
 ) -> None:
     count, height, width = images.shape
     area = height * width
@@ -220,16 +335,11 @@ def _apply(
             row, left, length, lobe = table[run]
             if row != loaded:
                 loaded, fetched = row, first
-                for lane in range(0, _TILE, LANES):
-                    for block in range(0, width, LANES):
-                        column = min(block, width - LANES)
-                        pixel = row * width + column
-                        source, last = (first + lane) * area + pixel, (count - 1) * area + pixel
-                        _transpose(images, source, area, last, line, column * _TILE + lane)
+                _turn_row(images, first, row, line)
             # The processor cannot follow this many streams, so ask for the next row bit by bit.
             for image in range(fetched, min(fetched + per_run, stop)):
                 _prefetch(images, image * area + min(row + 1, height - 1) * width, width)
             fetched += per_run
-            target = (tile * sums.shape[1] + lobe // 2) * _TILE
+            target = (tile * sums.shape[1] + operator + lobe // 2) * _TILE
             _add_run(sums, target, line, left, weights, start, length)
             start += length

@@ -1,0 +1,77 @@
+"""Images blurred and sampled ahead of time, so that a lobe of any width takes few samples.
+
+A Gaussian of variance σ² is one of variance b² convolved with one of σ² − b². The first is applied
+to the images once. The convolution is then a sum over samples h apart, which by Poisson's formula
+changes each pixel's weight by a share of at most 4 exp(−2π² s² / h²), where s² = b² (σ² − b²) / σ².
+With b = 1.61 h and σ ≥ 2 h that is 2⁻²⁴, the rounding of float32. A lobe takes the coarsest grid
+that its own width allows, so no other lobe affects its result.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from sweep.vision.arrays import FloatArray
+from sweep.vision.operators.lobes import Grid, resampled, tiled
+
+# In units of a grid's spacing. The margin holds all that the blur spreads beyond the image.
+_BLUR, _NARROWEST, _MARGIN = 1.61, 2, 9
+
+
+class ScaleSpace:
+    """Images of one size, made ready for many calls of `bank_responses`.
+
+    It keeps a copy of the images, and makes blurred and coarser copies as lobes need them.
+
+    Parameters
+    ----------
+    images : (image, y, x) array, or a sequence of (y, x) arrays
+    """
+
+    def __init__(self, images: Sequence[FloatArray] | FloatArray) -> None:
+        if not len(images) or np.ndim(images[0]) != 2 or not np.size(images[0]):
+            raise ValueError("expected a stack of images (image, y, x)")
+        self.shape: tuple[int, int, int] = len(images), *images[0].shape
+        # Level k has a spacing of √2 to the power k, and level 0 is the pixels themselves.
+        self._levels = {0: (tiled(images), Grid.of_pixels(self.shape[1:]))}
+
+    def divide(self, lobes: FloatArray) -> list[tuple[FloatArray, Grid, FloatArray]]:
+        """For each level that serves some of `lobes`: its samples, its grid and those lobes."""
+        ratios = np.minimum(lobes[..., 2], lobes[..., 3]) / _NARROWEST
+        # Comparisons take the magnitudes of a derivative's weights, which a blur would change.
+        levels = np.log2(np.maximum(ratios, 1) ** 2).astype(int) * (lobes[..., 5] == 0)
+        shares = []
+        for level in sorted(set(levels.ravel().tolist())):
+            own = lobes.copy()
+            own[..., -1] *= levels == level
+            shares.append((*self._level(level), own))
+        return shares
+
+    def stack(self) -> FloatArray:
+        """The images, as (image, y, x)."""
+        tiles, (count, _, width) = self._levels[0][0], self.shape
+        return np.concatenate(tiles.transpose(0, 3, 1, 2))[:count, :, :width]
+
+    def __abs__(self) -> "ScaleSpace":
+        return self._magnitudes or self
+
+    @cached_property
+    def _magnitudes(self) -> "ScaleSpace | None":
+        return ScaleSpace(abs(self.stack())) if self._levels[0][0].min() < 0 else None
+
+    def _level(self, level: int) -> tuple[FloatArray, Grid]:
+        if level not in self._levels:
+            spacing = 2 ** (level / 2)
+            down, across = (_blur_matrix(length, spacing) for length in self.shape[1:])
+            grid = Grid(down.sum(1), across.sum(1), spacing, _BLUR * spacing, float(_MARGIN))
+            self._levels[level] = resampled(self._levels[0][0], down, across), grid
+        return self._levels[level]
+
+
+def _blur_matrix(length: int, spacing: float) -> FloatArray:
+    """The weight of each pixel of a line in each sample, (sample, pixel)."""
+    samples = np.arange(-_MARGIN, (length - 1) / spacing + _MARGIN + 0.5)
+    gaps = samples[:, None] - np.arange(length) / spacing
+    density = np.exp(-((gaps / _BLUR) ** 2) / 2) / (np.sqrt(2 * np.pi) * _BLUR * spacing)
+    return np.where(abs(gaps) <= _MARGIN + 0.5, density, 0)
