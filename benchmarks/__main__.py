@@ -17,6 +17,7 @@ from benchmarks import (
     hmax,
     hmax_family,
     interfaces,
+    many_classes,
     peer,
     release,
     search,
@@ -37,6 +38,7 @@ GROUPS = {
         engine,
         growth,
         release,
+        many_classes,
         search,
     )
 }

@@ -121,9 +121,10 @@ def sift(images: Sequence[FloatArray]) -> list[FloatArray]:
 def sift_references(sources: Sequence[FloatArray], count: int, stream: Stream) -> FloatArray:
     from sweep.vision.controls import sample_descriptors
 
+    sources = mapped(np.array, sources)
     if not any(map(len, sources)):
         return sources[0]
-    return sample_descriptors(list(sources), rng(int(stream[0]), "descriptors", *stream[1:]), count)
+    return sample_descriptors(sources, rng(int(stream[0]), "descriptors", *stream[1:]), count)
 
 
 @stage(version=2, kind="prepared")
@@ -133,7 +134,7 @@ def sift_distances(described: Sequence[FloatArray], references: FloatArray) -> F
     if not len(references):
         # With nothing to match, every image looks alike, and a classifier is at chance.
         return np.zeros((len(described), 1), np.float32)
-    return sift_features(described, references)
+    return np.vstack(mapped(lambda own: sift_features([own], references), described))
 
 
 @stage(version=1, kind="prepared")
@@ -142,7 +143,8 @@ def fragments(
 ) -> list[FloatArray]:
     from sweep.vision.controls import sample_fragments
 
-    return sample_fragments(sources, rng(int(stream[0]), "fragments", *stream[1:]), count, *sides)
+    draws = rng(int(stream[0]), "fragments", *stream[1:])
+    return sample_fragments(mapped(np.array, sources), draws, count, *sides)
 
 
 @stage(version=1)

@@ -17,7 +17,7 @@ def most_votes(
     """Each test image's class, from its `products` (test, train).
 
     Class `c` has the support vectors `support[edges[c] : edges[c + 1]]`. `dual` is libsvm's
-    (class − 1, support vector), and `offsets` has each pair's intercept on both sides of the diagonal.
+    (class − 1, support vector), and `offsets` is a symmetric matrix of the pairs' intercepts.
     """
     count, by_vector = len(offsets), dual.T.copy()
     winners, values = np.empty(len(products), np.intp), np.empty(count)
