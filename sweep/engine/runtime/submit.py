@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from sweep.engine.graph.plan import Plan, make_plan, tasks_for
-from sweep.engine.graph.tasks import record_request
+from sweep.engine.graph.tasks import graph_of, record_request
 from sweep.engine.runtime.ingest import raise_for_bad_files, run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.user_code import describe
@@ -75,10 +75,11 @@ def _start(
     status = Status(uuid.uuid4().hex, plan.goal, names, plan.skipped)
 
     def meanwhile() -> None:
-        # Opening a result loads these. The command may have barred the last.
-        with suppress(ImportError):
-            for module in () if detach else ("xarray", "zarr", "dask.array"):
-                import_module(module)
+        # A summary shows only the shapes of large arrays, and opens nothing for that.
+        if not detach and any(s.attrs["headline"] or not graph_of(s).strips for s in plan.outdated):
+            with suppress(ImportError):  # The command may have barred the last.
+                for module in "xarray", "zarr", "dask.array":
+                    import_module(module)
 
     with ExitStack() as stack, ExitStack() as claim:
         claim.enter_context(lock.claim(store, status))
