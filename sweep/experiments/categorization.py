@@ -8,9 +8,15 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
-from sweep.datasets.splits import SPLIT_VARIABLES, SplitParameters, scored_images, split_images
+from sweep.datasets.splits import (
+    SPLIT_VARIABLES,
+    Split,
+    SplitParameters,
+    scored_images,
+    split_images,
+)
 from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
-from sweep.engine.graph.stages import stage
+from sweep.engine.graph.stages import Cost, stage
 from sweep.models.choice import ModelParameters, load_features
 from sweep.models.classifiers import Classifier, classify
 from sweep.vision.arrays import BoolArray, IntArray
@@ -62,8 +68,7 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
         features.is_copy(split),
         "validation_accuracy" if p.validation_images else "accuracy",
     )
-    cells, classes = len(split.train) * len(split.rows), len(labels.values["true_class"])
-    node.costing(0.01 + 1e-7 * cells, disk=8 * classes**2, memory=28 * cells * len(features.tables))
+    node.cost = _cost(p, split, len(labels.values["true_class"]), len(features.tables))
     return [node, labels, images.labels, *features.provenance]
 
 
@@ -88,6 +93,19 @@ def categorize(
         "prediction": predicted.astype(np.int32),
         **scored,
     }
+
+
+def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -> Cost:
+    n_train = len(split.train)
+    cells, weights = n_train * len(split.rows), n_train * classes
+    seconds = 0.01 + cells * parts * 4e-9 + cells * (1.5e-8 if p.kernel_gamma else 0)
+    # The SVM fits each pair of classes, so each image takes part in one fit for every other class.
+    seconds += {
+        "svm": 4.5e-7 * weights + 2.4e-8 * n_train**2,
+        "ridge": 1e-8 * cells + 6e-12 * n_train**3,
+        "nearest": 0,
+    }[p.classifier]
+    return Cost(seconds, 8 * classes**2, 28 * cells * parts + 40 * weights + 60 * classes**2)
 
 
 def _class_labels(images: ImageBlocks) -> Labels:
