@@ -5,6 +5,7 @@ from small_sets import one, refusal
 import sweep
 from sweep import bundled
 from sweep.engine.graph.stages import walk
+from sweep.engine.runtime.evaluate import compute, from_store
 from sweep.engine.spec.documents import read_yaml
 from sweep.errors import SpecError
 from sweep.models.hmax.family import Hmax, cosine_c2, cosine_dictionary
@@ -86,7 +87,39 @@ def test_a_built_in_name_cannot_be_redefined(tmp_path):
 
 
 def test_the_table_of_options_starts_from_the_named_model():
-    options = read_yaml(bundled.pipelines()["multipath-selection"])["sweeps"]["options"]
-    first = {key.split(".")[1]: values[0] for key, values in options["zip"]["option"].items()}
-    named = Hmax(**{key: value for key, value in NAMED["hmax_edges"].items() if key != "features"})
-    assert first == named.model_dump(mode="json", include=set(first))
+    pipeline = read_yaml(bundled.pipelines()["multipath-selection"])
+    first = {
+        key: values[0] for key, values in pipeline["sweeps"]["options"]["zip"]["option"].items()
+    }
+    shared = {key: value for key, value in first.items() if "." not in key}
+    paths = pipeline["models"]["paths"]["combine"], NAMED["hmax_multipath"]["combine"]
+    for ours, named in zip(*paths, strict=True):
+        given = (
+            shared | pipeline["models"][ours] | {"image_sizes_px": first[f"{ours}.image_sizes_px"]}
+        )
+        given.pop("features")
+        assert Hmax(**given) == Hmax(**{k: v for k, v in NAMED[named].items() if k != "features"})
+
+
+def test_splits_share_tasks_of_c2_and_keep_their_own_values(tmp_path, run_here):
+    params = {"classes": 2, "height_px": 40, "patches": 6, "patch_sizes": [2, 3], "train_images": 2}
+    params |= {"response": "distance", "classifier": "ridge"}
+
+    def spec(splits):
+        grid = {"pooling": ["global", "regional"], "split": {"range": splits}}
+        return {"sweeps": {"it": one("categorization", "demo", grid, **params)}}
+
+    def c2_tasks(splits):
+        tasks, made = sweep.plan(spec(splits), tmp_path / "out.zarr").tasks, set()
+        for task in tasks:
+            later = {key for other in tasks for key in other.keys} - made
+            assert later.isdisjoint(node.key for node in task.inputs)
+            made.update(task.keys)
+        return [task for task in tasks if task.stage == "hmax_c2"]
+
+    tasks = c2_tasks(10)
+    assert (len(tasks), sum(len(task.nodes) for task in tasks)) == (7, 20)
+    fetch = from_store(run_here(spec(10), tmp_path / "out.zarr").store)
+    for node in (node for task in tasks for node in task.nodes):
+        np.testing.assert_array_equal(fetch(node), compute(node, fetch), strict=True)
+    assert [len(task.nodes) for task in c2_tasks(11)] == [1, 1]

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 
 from sweep.vision.hmax import c2
-from sweep.vision.hmax.c2 import Matcher, c2_distances
+from sweep.vision.hmax.c2 import Matcher, c2_distances, match_all
 from sweep.vision.hmax.dictionary import sample_patches
 
 SHAPES = [(22, 27), (17, 21), (9, 12), (3, 2)]
@@ -129,6 +129,16 @@ def test_a_result_does_not_depend_on_other_patches_images_or_threads():
     for some in [7], slice(None, None, -7), slice(100, 117):
         for bands, found in zip(images, together, strict=True):
             assert_array_equal(Matcher(patches[some]).nearest(bands), np.array(found)[:, some])
+
+
+def test_matchers_that_share_images_find_what_each_finds_alone():
+    rng, images = np.random.default_rng(0), [smooth_maps(seed) for seed in range(1, 4)]
+    sizes = [(5, 3), (300, 3), (16, 3), (21, 8), (1, 8), (9, 5)]
+    matchers = [Matcher(patches_from(smooth_maps(n), n, size)) for n, size in sizes]
+    picks = rng.integers([len(matchers), len(images), 2], size=(50, 3))
+    searches = [(matchers[m], images[i], bool(is_regional)) for m, i, is_regional in picks]
+    for (matcher, bands, is_regional), found in zip(searches, match_all(searches), strict=True):
+        assert_array_equal(found, (matcher.regional if is_regional else matcher.nearest)(bands))
 
 
 @pytest.mark.parametrize("tile", [3, 512])

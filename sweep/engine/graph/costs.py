@@ -55,6 +55,8 @@ def needs(plan: Plan) -> Needs:
     read = plan.reads
     prepared = [node for node in read if node.stage.kind == "prepared"]
     peaks = [(_cost(node).memory, node.stage.name) for node in (*on_workers, *prepared)]
+    joined = (task for task in plan.tasks if not task.is_pack and len(task.nodes) > 1)
+    peaks += [(sum(_cost(node).memory for node in task.nodes), task.stage) for task in joined]
     # Points are held as loaded, and again as arrays.
     peak, largest = max([*peaks, *((2 * size, "assemble") for size in results)])
     blocks = sum(_cost(node).disk for node in read if node.is_stored)
@@ -73,7 +75,7 @@ def seconds(plan: Plan, threads: int) -> float:
     for task in plan.tasks:
         own = _TASK_SECONDS + sum(_cost(node).seconds for node in task.nodes)
         start = max((ends.get(node.key, 0.0) for node in task.inputs), default=0.0)
-        ends[task.nodes[0].key] = start + own
+        ends |= dict.fromkeys(task.keys[:1] if task.is_pack else task.keys, start + own)
         shared += own
         serial += _NODE_SECONDS * len(task.nodes)
     shared += sum(_cost(node).seconds for node in plan.reads if not node.is_stored)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, update_wrapper
 from typing import Any, Literal, NamedTuple, NoReturn, get_args
@@ -34,6 +34,9 @@ class Cost(NamedTuple):
 
 class Stage:
     """A function and its version; see `stage`."""
+
+    #: For a built-in stage whose calls share work: from several calls' arguments to their values.
+    together: Callable[[Sequence[Sequence[Any]]], Sequence[Any]] | None = None
 
     def __init__(self, function: Callable[..., Any], version: int, kind: Kind) -> None:
         update_wrapper(self, function, updated=())

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from sweep.engine.graph.experiment import Labels, Mosaic
+from sweep.engine.graph.joining import joined
 from sweep.engine.graph.stacks import MapBlock, Stack
 from sweep.engine.graph.stacks import block_path as block_path
 from sweep.engine.graph.stages import Cost, Node, Nodes, Stage, content_key, walk
@@ -125,7 +126,7 @@ def inputs_of(sweep: Sweep) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One object to write: a block, or a pack of points that read the same blocks."""
+    """A block, some blocks that are computed together, or a pack of points with the same inputs."""
 
     nodes: tuple[Node, ...]
     inputs: Sequence[Node]
@@ -219,7 +220,7 @@ def pending(
         for node in sweep.search.imports
     )
     require(stored_inputs([*(node for sweep in sweeps for node in graph_of(sweep).writers), *lost]))
-    return [*blocks.values(), *packs]
+    return [*joined(list(blocks.values())), *packs]
 
 
 def _batches(nodes: list[Node], stage_count: int) -> Iterator[tuple[Node, ...]]:

@@ -70,6 +70,15 @@ def compute(node: Node, fetch: Fetch) -> Any:
     return call()
 
 
+def compute_all(nodes: Sequence[Node], fetch: Fetch) -> Sequence[Any]:
+    """`compute` of each node of one stage: in one call, if the stage shares work among them."""
+    if not (together := nodes[0].stage.together):
+        return [compute(node, fetch) for node in nodes]
+    inputs = {each.key: each for node in nodes for each in node.inputs if isinstance(each, Node)}
+    values = {key: fetch(node) for key, node in inputs.items()}
+    return together([[values[a.key] if isinstance(a, Node) else a for a in n.args] for n in nodes])
+
+
 def from_store(store: Store) -> Fetch:
     """Fetch from a store's blocks, and keep what this process will soon need again."""
 

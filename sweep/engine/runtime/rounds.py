@@ -179,11 +179,11 @@ class Rounds:
     def _submit(self, tasks: list[Task]) -> None:
         blocks: dict[str, Call] = {}
         for task in _longest_first(tasks):
-            after = [blocks[node.key] for node in task.inputs if node.key in blocks]
+            after = [*dict.fromkeys(blocks[n.key] for n in task.inputs if n.key in blocks)]
             arguments = self.job_ref, " ".join(task.keys), task.is_pack
             self._submitted[call := Call(task.stage, run_task, arguments, after)] = task
             if not task.is_pack:
-                blocks[task.keys[0]] = call
+                blocks |= dict.fromkeys(task.keys, call)
         self.executor.submit(list(self._submitted))
 
     def _submit_result(self, sweep: Sweep) -> None:
@@ -256,10 +256,11 @@ def _longest_first(tasks: list[Task]) -> list[Task]:
     Within a factor of two they keep their order, in which neighbours read the same blocks.
     """
     following: dict[str, float] = defaultdict(float)
-    lengths = {}
+    lengths: dict[tuple[str, bool], float] = {}
     for task in reversed(tasks):
-        key = task.nodes[0].key
-        seconds = lengths[key, task.is_pack] = task.cost.seconds + following[key]
+        keys = task.keys[:1] if task.is_pack else task.keys
+        seconds = task.cost.seconds + max(following[key] for key in keys)
+        lengths |= {(key, task.is_pack): seconds for key in keys}
         for node in task.inputs:
             following[node.key] = max(following[node.key], seconds)
 

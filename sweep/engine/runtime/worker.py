@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from sweep.engine.graph.stages import Node, Nodes, content_key
 from sweep.engine.graph.tasks import Task, block_path, graph_of, stored_inputs
 from sweep.engine.runtime.crash_isolation import Guard, attempt
-from sweep.engine.runtime.evaluate import compute, from_store
+from sweep.engine.runtime.evaluate import compute, compute_all, from_store
 from sweep.engine.runtime.ingest import delete_upload, with_upload
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError, cells_of
@@ -137,10 +137,11 @@ def _blamed_on(stage: str) -> Iterator[None]:
 
 
 def _write_block(task: Task, store: Store, guard: Guard) -> Report:
-    if not store.exists(task.path):
-        with _blamed_on(task.stage), guard(task.nodes[0].key):
-            data = codec.encode(compute(task.nodes[0], from_store(store)))
-        store.write(task.path, data)
+    if absent := [node for node in task.nodes if not store.exists(block_path(node))]:
+        with _blamed_on(task.stage), guard(absent[0].key):
+            blocks = [codec.encode(value) for value in compute_all(absent, from_store(store))]
+        for node, data in zip(absent, blocks, strict=True):
+            store.write(block_path(node), data)
     return Report()
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -100,13 +102,34 @@ def hmax_c2(
 
     If located, (image, field, patch), whose fields are d², band, y and x.
     """
-    if pooling == "regional":
-        return np.array([np.hstack([m.regional(bands).ravel() for m in shard]) for bands in maps])
-    # One matcher at a time keeps its patches in cache.
-    images = list(maps)
-    parts = [np.array([m.nearest(bands) for bands in images], np.float32) for m in shard]
-    found = np.concatenate(parts, axis=2)
-    return found if pooling == "located" else found[:, 0]
+    return _hmax_c2_together([(maps, shard, pooling)])[0]
+
+
+def _hmax_c2_together(calls: Sequence[Sequence[Any]]) -> list[FloatArray]:
+    """Several calls of `hmax_c2`. Dictionaries that meet the same image share its projection."""
+    from sweep.vision.hmax.c2 import match_all
+
+    distinct: dict[Any, Sequence[FloatArray]] = {}
+    searches = []
+    for maps, shard, pooling in calls:
+        for bands in maps:
+            key = tuple((band.shape, sha256(band.tobytes()).digest()) for band in bands)
+            searches += [(m, distinct.setdefault(key, bands), pooling == "regional") for m in shard]
+    found = iter(match_all(searches))
+
+    def row(count: int, pooling: Pooling) -> FloatArray:
+        parts = islice(found, count)
+        if pooling == "regional":
+            return np.hstack([part.ravel() for part in parts])
+        return np.hstack([part if pooling == "located" else part[0] for part in parts])
+
+    return [
+        np.array([row(len(shard), pooling) for _ in range(len(maps))], np.float32)
+        for maps, shard, pooling in calls
+    ]
+
+
+hmax_c2.together = _hmax_c2_together
 
 
 @stage(version=1, kind="prepared")
@@ -137,8 +160,8 @@ _BYTES_PER_MATCH = {"global": 4, "located": 16, "regional": 4 * REGIONS}
 
 def _seconds_per_window(counts: Any, lengths: Any, pooling: Pooling) -> float:
     """Fitted to natural images: a cost to project the window, and one for each patch's bound."""
-    seconds = 1.2e-9 * lengths.sum() + 4e-11 * counts @ np.sqrt(lengths) + 1e-10 * counts.sum()
-    return float(seconds) * (2.5 if pooling == "regional" else 1)
+    bounds = counts @ (2.5e-10 + 1.6e-12 * lengths) * (4 if pooling == "regional" else 1)
+    return float(3e-10 * lengths.sum() + bounds)
 
 
 def _spans(images: ImageBlocks) -> tuple[range, ...]:

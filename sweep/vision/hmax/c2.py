@@ -5,9 +5,11 @@ A patch meets the window at every position of every band, the map padded with ze
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +29,8 @@ from sweep.vision.hmax.windows import (
 from sweep.vision.simd import LANES, aligned, scratch
 
 TILES_AT_ONCE = 512  # Bounds the memory of a search.
+
+Grids = tuple[Grid, ...] | None
 
 
 class Matches(NamedTuple):
@@ -61,7 +65,7 @@ class Matcher:
 
     def __init__(self, patches: FloatArray) -> None:
         patches = checked_patches(patches)
-        self._orientations = patches.shape[1]
+        self._shape, self._all = patches.shape[1:], range(len(patches))
         self._basis, self._patches = prepare(patches)
 
     def nearest(self, bands: Sequence[FloatArray]) -> Matches:
@@ -69,9 +73,7 @@ class Matcher:
 
         A tie goes to the first band, then row, then column.
         """
-        bands = checked_bands(bands, self._orientations)
-        (best,), (where,) = self._search(bands, ((1, 0, len(bands) - 1),))
-        return Matches(best, *locate(where, shapes_of(bands)))
+        return self._nearest(bands, [self._all])[0]
 
     def regional(
         self, bands: Sequence[FloatArray], grids: Sequence[Grid] | None = None
@@ -82,19 +84,31 @@ class Matcher:
         whole image, 4×4 over all bands, and 2×2 over the fine and over the coarse half of the
         bands. A cell that holds no window takes the value of the whole image.
         """
-        bands = checked_bands(bands, self._orientations)
         chosen = None if grids is None else tuple((side, a, b) for side, a, b in grids)
-        return self._search(bands, chosen)[0].T
+        return self._regional(bands, [self._all], chosen)[0]
+
+    def _nearest(self, bands: Sequence[FloatArray], spans: list[range]) -> list[Matches]:
+        bands = checked_bands(bands, self._shape[0])
+        (best,), (where,) = self._search(bands, spans, ((1, 0, len(bands) - 1),))
+        found = best, *locate(where, shapes_of(bands))
+        return [Matches._make(field[s.start : s.stop] for field in found) for s in spans]
+
+    def _regional(
+        self, bands: Sequence[FloatArray], spans: list[range], grids: Grids = None
+    ) -> list[FloatArray]:
+        best, _ = self._search(checked_bands(bands, self._shape[0]), spans, grids)
+        return [best[:, span.start : span.stop].T.copy() for span in spans]
 
     def _search(
-        self, bands: list[FloatArray], grids: tuple[Grid, ...] | None
+        self, bands: list[FloatArray], spans: list[range], grids: Grids
     ) -> tuple[FloatArray, IntArray]:
-        """The least d² and its window's number, each (cell, patch)."""
+        """The least d² and its window's number, each (cell, patch), for some spans of patches."""
         basis, patches = self._basis, self._patches
         canvas, (tiles, cells) = canvas_of(bands, basis), tiles_of(shapes_of(bands), grids)
         best = np.full((cells.max() + 1, len(patches.values)), np.inf, np.float32)
-        where, blanks = np.full(best.shape, -1, np.intp), np.full(len(cells), sys.maxsize, np.intp)
+        where, blanks = np.zeros(best.shape, np.intp), np.full(len(cells), sys.maxsize, np.intp)
 
+        batches = np.array([(at, min(BATCH, s.stop - at)) for s in spans for at in s[::BATCH]])
         room, pairs = min(len(tiles), TILES_AT_ONCE), patches.codes.shape[1]
         integers = partial(scratch, dtype=np.int32)
         filled = np.empty(room, np.intp), integers(room, LANES), integers(room, pairs, LANES)
@@ -110,8 +124,41 @@ class Matcher:
         for start in range(0, len(tiles), room):
             windows = Windows(tiles[start : start + room], *filled)
             scale = project(basis, canvas, blanks, windows, found)
-            search(basis, patches, canvas, windows, scale, cells, best, where, spaces)
+            search(basis, patches, canvas, windows, scale, cells, batches, best, where, spaces)
         return best, where
+
+
+def match_all(searches: Sequence[tuple[Matcher, Sequence[FloatArray], bool]]) -> list[Any]:
+    """For each (matcher, bands, whether regional), what its `regional` or `nearest` gives.
+
+    Matchers of one shape are joined, so that the same `bands` are projected once for them all.
+    """
+    found: dict[int, Any] = {}
+    kinds: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, (matcher, bands, is_regional) in enumerate(searches):
+        kinds[matcher._shape, is_regional][id(bands)].append(number)
+    for (_, is_regional), images in kinds.items():
+        whole, spans = _join([*dict.fromkeys(searches[n][0] for n in chain(*images.values()))])
+        match = whole._regional if is_regional else whole._nearest
+        for numbers in images.values():
+            parts = match(searches[numbers[0]][1], [spans[searches[n][0]] for n in numbers])
+            found.update(zip(numbers, parts, strict=True))
+    return [found[number] for number in range(len(searches))]
+
+
+def _join(matchers: list[Matcher]) -> tuple[Matcher, dict[Matcher, range]]:
+    """One matcher with the patches of all, and where each one's lie. Each begins a block."""
+    if len(matchers) == 1:
+        return matchers[0], {matchers[0]: matchers[0]._all}
+    orientations, rows, columns = matchers[0]._shape
+    spans, start = {}, 0
+    for matcher in matchers:
+        spans[matcher] = range(start, start + len(matcher._all))
+        start = spans[matcher].stop + -spans[matcher].stop % LANES
+    values = np.zeros((start, columns, rows * orientations), np.float32)
+    for matcher, span in spans.items():
+        values[span.start : span.stop] = matcher._patches.values[..., : rows * orientations]
+    return Matcher(values.reshape(-1, columns, rows, orientations).transpose(0, 3, 2, 1)), spans
 
 
 def c2_distances(

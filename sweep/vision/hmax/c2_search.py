@@ -190,6 +190,7 @@ def search(
     windows: Windows,
     scale: float,
     cells: IntArray,
+    batches: IntArray,
     best: FloatArray,
     where: IntArray,
     spaces: Spaces,
@@ -197,6 +198,7 @@ def search(
     """Lower `best` (cell, patch) to the least d² in each cell, and note the window in `where`.
 
     `cells` (group, k) lists the cells of each group of windows. `scale` is from `project`.
+    `batches` (batch, 2) holds a first patch, which begins a block, and a count up to `BATCH`.
     A tie goes to the earliest window.
     """
     _, lowest, limits, limit, sums, live = spaces
@@ -208,9 +210,9 @@ def search(
         half = (best[cell, patch] * rounding + _UNDERFLOW - energy[patch]) / 2
         return min(max(half * scale * basis.scale + error[patch], -_NEVER), _NEVER - 1)
 
-    for first in range(0, len(energy), BATCH):
-        count, ours = min(BATCH, len(energy) - first), patches.codes[first:]
-        firsts = patches.firsts[first // LANES :][: BATCH // LANES]
+    for batch in range(len(batches)):
+        first, count = batches[batch, 0], batches[batch, 1]
+        ours, firsts = patches.codes[first:], patches.firsts[first // LANES :][: -(-count // LANES)]
         lowest[:], limits[:] = _NEVER, -_NEVER
         for cell, i in np.ndindex(len(best), count):
             limits[cell, i] = limit_of(cell, first + i)

@@ -1,6 +1,7 @@
 """Dictionaries of patches, cut at random places from C1 maps (Serre, Wolf & Poggio 2004)."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -25,24 +26,23 @@ def draw_origins(
         raise ValueError(f"cannot draw {count} patches of size {size}; both must be positive")
     if len(shapes) == 0:
         raise ValueError("there are no images to cut patches from")
-    extents = np.array(shapes)
-    n_bands = extents.shape[1]
+    n_bands = len(shapes[0])
     if len(bands) == 0 or not all(0 <= band < n_bands for band in bands):
         raise ValueError(f"bands must be one or more of 0 to {n_bands - 1}, not {list(bands)}")
 
-    places = extents - size + 1
-    fits = (places > 0).all(axis=2)
-    maps = np.argwhere(fits & np.isin(np.arange(n_bands), bands))
-    if len(maps) == 0:
-        maps = np.argwhere(fits[:, :1])
-    if len(maps) == 0:
+    def fitting(among: Sequence[int]) -> list[tuple[int, int, int, int]]:
+        maps = ((image, band, *own[band]) for image, own in enumerate(shapes) for band in among)
+        return [each for each in maps if min(each[2:]) >= size]
+
+    if not (maps := fitting(sorted(set(bands))) or fitting([0])):
         raise ValueError(
             f"a {size}×{size} patch fits in no image's C1 map: the most that fits is "
-            f"{extents[:, 0].min(axis=1).max()}; use smaller patches or larger images"
+            f"{max(min(own[0]) for own in shapes)}; use smaller patches or larger images"
         )
     draws = rng.random((count, 3))
-    image, band = maps[(draws[:, 0] * len(maps)).astype(int)].T
-    return np.column_stack([image, band, (draws[:, 1:] * places[image, band]).astype(int)])
+    origins: IntArray = np.array(maps)[(draws[:, 0] * len(maps)).astype(int)]
+    origins[:, 2:] = draws[:, 1:] * (origins[:, 2:] - size + 1)
+    return origins
 
 
 def cut_patches(maps: Sequence[Sequence[FloatArray]], origins: IntArray, size: int) -> FloatArray:
@@ -51,13 +51,15 @@ def cut_patches(maps: Sequence[Sequence[FloatArray]], origins: IntArray, size: i
     `maps[image][band]` is (orientation, y, x). Each image that is needed is read once, in order,
     so `maps` may load them on demand.
     """
-    patches = {}
-    for image in np.unique(origins[:, 0]).tolist():
+    patches, rows = {}, origins.tolist()
+    for image, indices in groupby(
+        sorted(range(len(rows)), key=rows.__getitem__), lambda i: rows[i][0]
+    ):
         bands = maps[image]
-        for index in np.flatnonzero(origins[:, 0] == image).tolist():
-            _, band, top, left = origins[index]
+        for index in indices:
+            _, band, top, left = rows[index]
             patch = bands[band][:, top : top + size, left : left + size]
-            if origins[index].min() < 0 or patch.shape[1:] != (size, size):
+            if min(rows[index]) < 0 or patch.shape[1:] != (size, size):
                 raise ValueError(
                     f"a {size}×{size} patch at ({top}, {left}) is outside band {band} of "
                     f"image {image}; draw the origins from these maps' shapes"
@@ -65,7 +67,7 @@ def cut_patches(maps: Sequence[Sequence[FloatArray]], origins: IntArray, size: i
             patches[index] = np.array(patch, np.float32)
     if not patches:
         return np.empty((0, len(maps[0][0]), size, size), np.float32)
-    return np.stack([patches[index] for index in range(len(origins))])
+    return np.array([patches[index] for index in range(len(rows))])
 
 
 def sample_patches(

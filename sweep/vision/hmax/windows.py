@@ -78,13 +78,14 @@ def locate(windows: IntArray, shapes: Shapes) -> tuple[IntArray, IntArray, IntAr
 
 def checked_patches(patches: FloatArray) -> FloatArray:
     axes = "patch", "orientation", "row", "column"
-    return _checked(patches, "patches", axes).astype(np.float32, copy=False)
+    return _finite(_real(patches, "patches", axes), "patches").astype(np.float32, copy=False)
 
 
 def checked_bands(bands: Sequence[FloatArray], orientations: int) -> list[FloatArray]:
-    checked = [_checked(band, "each C1 band", ("orientation", "y", "x")) for band in bands]
+    checked = [_real(band, "each C1 band", ("orientation", "y", "x")) for band in bands]
     if not checked:
         raise ValueError("there are no C1 bands to match the patches in")
+    _finite(np.concatenate(checked, axis=None), "each C1 band")
     for band in checked:
         if len(band) != orientations:
             raise ValueError(
@@ -94,13 +95,17 @@ def checked_bands(bands: Sequence[FloatArray], orientations: int) -> list[FloatA
     return checked
 
 
-def _checked(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray:
+def _real(values: FloatArray, name: str, axes: tuple[str, ...]) -> FloatArray:
     array = np.asarray(values)
     if array.ndim != len(axes) or array.size == 0 or array.dtype.kind not in "biuf":
         raise ValueError(
             f"{name} must be real numbers of shape ({', '.join(axes)}), "
             f"not {array.dtype} of shape {array.shape}"
         )
+    return array
+
+
+def _finite(array: FloatArray, name: str) -> FloatArray:
     if not np.maximum(float(array.max()), -float(array.min())) < _LARGEST:
         raise ValueError(f"{name} must be finite, and less than {_LARGEST:g} in size")
     return array
