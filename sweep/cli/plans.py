@@ -45,7 +45,7 @@ def describe_plan(plan: Plan, threads: int, worker_bytes: int) -> list[Renderabl
         *(f"Needs --replace: {reason}." for reason in plan.conflicts()),
         *plan.notices(),
         *(
-            f"{s.name}: its later points follow from these, and are not counted."
+            f"{s.name}: its later points follow from these. Only the totals allow for them."
             for s in plan.outdated
             if s.selection
         ),

@@ -88,17 +88,21 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
             for shard in target.shards
         )
 
-    parts: list[Part] = [encoding_scores(scores(p))]
+    size = 8 * units * len(target.shards)
+    parts: list[Part] = [encoding_scores(scores(p)).costing(0.01, disk=size)]
     if p.validation:
         return parts
     if p.baselines:
         others = (scores(p.other_model(name, "baselines", context)) for name in p.baselines)
-        parts += [baseline_encoding_scores(*others), Labels(baseline=p.baselines)]
+        node = baseline_encoding_scores(*others).costing(0.01, disk=size * len(p.baselines))
+        parts += [node, Labels(baseline=p.baselines)]
     if len(folds) == 1:
-        parts.append(fold_images(*folds[0]))
+        parts.append(fold_images(*folds[0]).costing(0, disk=4 * len(images)))
     if target.trials:
         tested = sorted(row for fold in folds for row in fold.test)
-        parts.append(encoding_ceiling(target.trials, tested))
+        trials = [shard.cost.disk for shard in target.trials if shard.cost]
+        node = encoding_ceiling(target.trials, tested)
+        parts.append(node.costing(2e-8 * sum(trials), disk=size, memory=8 * max(trials)))
     return [*parts, *notes]
 
 

@@ -121,11 +121,12 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
     seconds = work * (5e-7 + p.resamples * (2e-8 if p.method in ("spearman", "tau_a") else 1e-9))
     size = 4 * p.resamples * len(target.subjects)
     memory = 20 * len(target.subjects) * count**2 + 30 * p.resamples * count
+    mean = mean_rdm(target.node).costing(1e-8 * work, disk=4 * count**2, memory=memory)
     parts: list[Part] = [
         rdm_scores(model, *data, p.resamples).costing(seconds, disk=size, memory=memory),
         rdm_ceiling(*data).costing(2e-6 * work, memory=3 * memory),
         Mosaic("dissimilarity", Nodes([model]), (count, count), "float32"),
-        Mosaic("target_dissimilarity", Nodes([mean_rdm(target.node)]), (count, count), "float32"),
+        Mosaic("target_dissimilarity", Nodes([mean]), (count, count), "float32"),
         Labels(subject=target.subjects, over=OVER),
     ]
     if p.baselines:

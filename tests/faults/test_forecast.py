@@ -69,3 +69,21 @@ def test_a_plan_names_the_stages_that_have_no_estimate(bench, plan):
     assert "No estimate for ramp, measure" in text(bench.plan())
     assert "at least" in text(bench.plan())
     assert "at least" not in text(plan())
+
+
+def test_a_search_is_planned_with_its_later_trials_and_what_they_share_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(costs, "slowness", lambda: 1)
+    monkeypatch.setattr(costs, "_START_SECONDS", 0)
+
+    def seconds(parameter, trials):
+        spec = {
+            "experiment": "categorization",
+            "images": "demo",
+            "params": {"features": "gabor", "classifier": "ridge", "height_px": 400},
+            "sample": {"trial": {"n": trials, "method": "tpe", parameter: {"uniform": [0.5, 1]}}},
+            "select": {"over": "trial", "folds": 2},
+        }
+        return costs.seconds(sweep.plan({"sweeps": {"it": spec}}, tmp_path / "out.zarr"), 1)
+
+    assert seconds("aspect", 100) / seconds("aspect", 25) == pytest.approx(4, rel=0.1)
+    assert seconds("alpha", 100) / seconds("alpha", 25) < 1.5

@@ -9,9 +9,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sweep.engine.graph.experiment import Labels
+from sweep.engine.graph.later_steps import later_nodes
 from sweep.engine.graph.plan import Plan
-from sweep.engine.graph.stages import Cost, Node
+from sweep.engine.graph.stages import Cost, Node, walk
 from sweep.engine.graph.sweeps import Sweep
+from sweep.engine.graph.tasks import graph_of
 from sweep.engine.graph.uploads import upload_of
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
@@ -23,13 +25,14 @@ CACHED_BYTES, PREPARED_BYTES = 192 * 2**20, 384 * 2**20
 _REFERENCE_SECONDS = 0.0058
 
 # The engine's own costs, on that core.
-_START_SECONDS = 6.0
+_START_SECONDS = 3.5
 _TASK_SECONDS, _NODE_SECONDS = 0.005, 2e-4
 _RESULT_SECONDS, _RESULT_SECONDS_PER_BYTE = 0.2, 1e-8
-#: A worker with NumPy, SciPy, numba and scikit-learn loaded.
-_WORKER_BYTES = 300e6
-#: A node, as every worker holds it.
-_NODE_BYTES = 1500
+#: A worker with NumPy, SciPy, numba and scikit-learn loaded, once it has compiled its kernels.
+_WORKER_BYTES = 400e6
+#: A node without its arrays, as every worker holds it.
+_NODE_BYTES = 700
+_POINTS_SAMPLED = 240
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def needs(plan: Plan) -> Needs:
     on_workers = [
         node for task in plan.tasks for node in task.nodes if not task.is_import or upload_of(node)
     ]
-    read = plan.reads
+    later = _later(plan)
+    disk += sum(count * _cost(node).disk for node, count in later if node.is_stored)
+    read = [*plan.reads, *(node for node, _ in later)]
+    on_workers += (node for node, _ in later if node.is_stored)
     prepared = [node for node in read if node.stage.kind == "prepared"]
     peaks = [(_cost(node).memory, node.stage.name) for node in (*on_workers, *prepared)]
     joined = (task for task in plan.tasks if not task.is_pack and len(task.nodes) > 1)
@@ -62,7 +68,7 @@ def needs(plan: Plan) -> Needs:
     blocks = sum(_cost(node).disk for node in read if node.is_stored)
     caches = min(blocks, CACHED_BYTES)
     caches += min(sum(_cost(node).memory for node in prepared), PREPARED_BYTES)
-    job = _NODE_BYTES * sum(stage.total for stage in plan.stages)
+    job = sum(map(_job_bytes, plan.outdated))
     return Needs(disk, _WORKER_BYTES + job + caches + peak, largest)
 
 
@@ -79,6 +85,8 @@ def seconds(plan: Plan, threads: int) -> float:
         shared += own
         serial += _NODE_SECONDS * len(task.nodes)
     shared += sum(_cost(node).seconds for node in plan.reads if not node.is_stored)
+    for node, count in _later(plan):
+        shared += count * (_cost(node).seconds + _TASK_SECONDS * node.is_stored)
     results = [
         _RESULT_SECONDS + _RESULT_SECONDS_PER_BYTE * _result_bytes(sweep) for sweep in plan.outdated
     ]
@@ -133,6 +141,23 @@ def _exercise() -> float:
 
 def _cost(node: Node) -> Cost:
     return node.cost or Cost(0)
+
+
+def _job_bytes(sweep: Sweep) -> float:
+    """What a sweep's own graph takes, judged by its first points. Neighbours share much."""
+    sample = sweep.points[:_POINTS_SAMPLED]
+    roots = {part.key: part for parts in sample for part in parts if isinstance(part, Node)}
+    nodes = walk(roots.values(), lambda node: node.is_stored and node.key not in roots)
+    given = (value for node in nodes for value in (*node.args, *node.kwargs.values()))
+    arrays = {id(value): value.nbytes for value in given if isinstance(value, np.ndarray)}
+    size = sum(arrays.values()) + _NODE_BYTES * sum(not node.is_stored for node in nodes)
+    return size * len(sweep.points) / len(sample) + 2 * _NODE_BYTES * len(graph_of(sweep).nodes)
+
+
+def _later(plan: Plan) -> list[tuple[Node, float]]:
+    """What sweeps with `select` will add, each node with its count. Shared ones come once."""
+    found = (pair for s in plan.outdated if s.selection for pair in later_nodes(s.selection))
+    return list({node.key: (node, count) for node, count in found}.values())
 
 
 def _result_bytes(sweep: Sweep) -> float:

@@ -90,7 +90,7 @@ class Dask:
         return int(self._scheduler.total_nthreads)
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
-        from dask import annotate
+        from dask.base import annotate
         from dask.task_spec import List, Task, TaskRef
         from distributed import span
 

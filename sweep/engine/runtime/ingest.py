@@ -61,7 +61,8 @@ def run_imports(tasks: Sequence[Task], store: Store, status: Status) -> None:
         if not (upload := uploads.get(node.key)):
             store.save(block_path(node), compute(node, from_store(store)))
             return
-        items, size, parts = [], 0, count()
+        items: list[Any] = []
+        size, parts = 0, count()
         for item, own in zip(upload, upload.sizes, strict=True):
             if size >= _PART_BYTES:
                 store.save(_part(node, next(parts)), {"items": items, "is_last": False})

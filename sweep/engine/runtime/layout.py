@@ -226,7 +226,7 @@ def _add_cells(
             dtype = np.result_type(dtype, np.float32)
         array = np.full((len(cells), *own), attrs.get("padding", fill_value(dtype)), dtype)
         for places, stack in stacks:
-            array[places, *map(slice, stack.shape[1:])] = stack
+            array[:, *map(slice, stack.shape[1:])][places] = stack
         group.variables[name] = (*dims, *variable.dims), array.reshape(shape + own), attrs
 
 
