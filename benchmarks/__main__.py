@@ -12,6 +12,7 @@ from benchmarks import (
     boosting,
     brain,
     engine,
+    estimates,
     gpu,
     growth,
     hmax,
@@ -20,7 +21,9 @@ from benchmarks import (
     many_classes,
     peer,
     release,
+    scale,
     search,
+    study,
 )
 from benchmarks.timing import Bench, Row
 
@@ -40,6 +43,9 @@ GROUPS = {
         release,
         many_classes,
         search,
+        estimates,
+        scale,
+        study,
     )
 }
 
@@ -62,6 +68,7 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a checkout of wmvanvliet/pytorch_hmax")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch")
     parser.add_argument("--release-python", help="a Python with another rfsweep, to compare with")
+    parser.add_argument("--keep", type=Path, help="a folder for the store of the group `study`")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no group is named {min(unknown)}")
@@ -79,6 +86,7 @@ def main() -> None:
             options.peer,
             options.peer_python,
             options.release_python,
+            options.keep,
         )
         try:
             for row in GROUPS[name].measure(bench):

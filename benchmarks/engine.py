@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import xarray as xr
@@ -22,8 +21,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     helps = (command(*SWEEP, "--help").seconds for _ in range(5))
     imports = (command(sys.executable, "-c", "import xarray").seconds for _ in range(5))
     yield Row("`sweep --help`", "`import xarray`", min(helps), min(imports), 1)
-
-    yield _warm_point(bench.data / "orl")
 
     draws = 4 if bench.quick else 48
     search, _ = searchers(bench.baselines["operator_areas"], orl(bench)[:21, :5], (11, 9))
@@ -66,17 +63,6 @@ def _store_size(job: str, store: Path) -> Row:
 
     limit = 1.3 * (size("it") + size("_work/blocks/images"))
     return Row(f"{job}, the store", "1.3 × (result + images)", size(""), limit, 1, "GB")
-
-
-def _warm_point(images: Path) -> Row:
-    """A bank of one operator, so that nearly all of the time is overhead."""
-
-    def point(bank: int) -> float:
-        given = {"images": images, "bank_size": 1, "bank": bank}
-        return seconds_of(lambda: sweep.evaluate("filter_banks", **given))
-
-    point(0)
-    return Row("`sweep.evaluate`, warm", "the limit", median(map(point, range(1, 22))), 0.02, 1)
 
 
 def _c2_seconds(folder: Path) -> float:

@@ -29,6 +29,7 @@ class Bench:
     peer: Path | None
     peer_python: str
     release_python: str | None
+    keep: Path | None = None
 
     @cached_property
     def baselines(self) -> dict[str, Any]:
