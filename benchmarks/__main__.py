@@ -7,12 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from threadpoolctl import threadpool_info
+
 from benchmarks import (
     balas,
     boosting,
     brain,
     engine,
     estimates,
+    figure8,
     gpu,
     growth,
     hmax,
@@ -41,6 +44,7 @@ GROUPS = {
         engine,
         growth,
         release,
+        figure8,
         many_classes,
         search,
         estimates,
@@ -76,6 +80,8 @@ def main() -> None:
     if not (shared / "baselines.py").is_file():
         parser.error(f"{shared} has no baselines.py; set SWEEP_TEST_DATA")
 
+    blas = (each for each in threadpool_info() if each["user_api"] == "blas")
+    print("BLAS:", *{f"{each['internal_api']} {each.get('architecture', '')}" for each in blas})
     print("| Job | Against | Ours | Yardstick | Ratio | Target |\n|---|---|--:|--:|--:|---|")
     for name in options.groups or GROUPS:
         scratch = Path(tempfile.mkdtemp(prefix="sweep-benchmark-"))

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw
 
 from benchmarks.timing import Bench, Row, race
 from sweep.vision import c1, c2_distances, sample_patches
 from sweep.vision.arrays import FloatArray
+from sweep.vision.hmax.c2 import Matcher
+from sweep.vision.hmax.gabor import Filters
+from sweep.vision.hmax.windows import regions, shapes_of
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -41,8 +45,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         job = f"Image to C1, {len(images[0])} px"
         return Row(job, "baseline", 1e3 * ours / len(images), 1e3 * theirs / len(images), 2.5, "ms")
 
-    yield to_c2("", photographs, 10_000, 4)
-    yield to_c2("", photographs, 1000, 2.5)
+    yield to_c2("", photographs, 10_000, 10)
+    yield to_c2("", photographs, 1000, 6)
+    yield _regional(bench, photographs, rounds)
     yield to_c1(photographs)
     yield to_c1([read(file, 512) for file in files[: count // 4]])
     awkward = {
@@ -53,6 +58,39 @@ def measure(bench: Bench) -> Iterator[Row]:
     for name, images in awkward.items():
         for size in (1000,) if bench.quick else (1000, 10_000):
             yield to_c2(f", {name}", images, size, 1)
+
+
+def _regional(bench: Bench, images: list[FloatArray], rounds: int) -> Row:
+    """From C1, with the settings of the pipeline `regional`."""
+    filters, rng = Filters(semisaturation=0.02), np.random.default_rng(0)
+    sources = [c1(read(file, 140), filters) for file in untuned_files(bench, 80)[40:]]
+    groups = [
+        sample_patches(sources, rng, count=400, size=n, bands=range(8))[0] for n in (8, 12, 16)
+    ]
+    maps = [c1(image, filters) for image in images]
+    ours, theirs = race(
+        lambda: [m.regional(bands) for m in map(Matcher, groups) for bands in maps],
+        lambda: [_by_products(bands, patches) for patches in groups for bands in maps],
+        rounds,
+        tolerance=1e-3,
+    )
+    each = 1e3 * np.array([ours, theirs]) / len(images)
+    return Row("Regional C2, 1,200 patches", "an sgemm for each band", *each, 2.5, "ms")
+
+
+def _by_products(bands: list[FloatArray], patches: FloatArray) -> FloatArray:
+    n, cells = patches.shape[-1], regions(shapes_of(bands))
+    flat, edge = patches.transpose(0, 2, 3, 1).reshape(len(patches), -1), ((n - 1) // 2, n // 2)
+    least, first = np.full((cells.members.shape[1], len(flat)), np.inf, np.float32), 0
+    for band in bands:
+        padded = np.ascontiguousarray(np.pad(band.transpose(1, 2, 0), (edge, edge, (0, 0))))
+        windows = sliding_window_view(padded, (n, n, len(band))).reshape(band[0].size, -1)
+        scores = windows @ flat.T
+        np.subtract(np.einsum("ij,ij->i", windows, windows)[:, None] / 2, scores, out=scores)
+        groups = cells.groups[first : (first := first + len(windows))]
+        for group in np.unique(groups):
+            np.minimum(least[group], scores[groups == group].min(axis=0), out=least[group])
+    return cells.pool(2 * least + np.einsum("ij,ij->i", flat, flat))
 
 
 def untuned_files(bench: Bench, count: int) -> list[Path]:

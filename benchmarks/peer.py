@@ -26,7 +26,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     dictionary = untuned_dictionary(bench)
     c2_distances(images[:1], dictionary[0])  # Loads the compiled kernels.
-    for size in 10_000, 1000:
+    for size, target in (10_000, 60), (1000, 25):
         patches, out = [group[: size // 4] for group in dictionary], bench.fresh(".npz")
         write_patches(file := bench.fresh(".mat"), patches, layout="georgetown")
         saved = loadmat(file)  # The peer needs whole numbers, as MATLAB's own `save` would leave.
@@ -42,7 +42,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         print(f"The peer's C2 and ours correlate at {agreement[0, 1]:.5f}.", file=sys.stderr)
         each = 1e3 * np.array([ours, theirs["seconds"]]) / len(images)
-        yield Row(f"Image to C2, {size:,} patches", "pytorch_hmax", *each, 20, "ms")
+        yield Row(f"Image to C2, {size:,} patches", "pytorch_hmax", *each, target, "ms")
 
         words = *SWEEP, "features", folder, "--dictionary", file, "--workers", 1, "--force"
         ours = min(command(*words, "--out", out).seconds for _ in range(2))

@@ -40,15 +40,8 @@ def measure(bench: Bench) -> Iterator[Row]:
                     seconds.append(list(map(_wall_seconds, pythons, words)))
                 else:
                     seconds.append(_side_by_side(pythons, words))
-            _compare(*stores)
+            compare(*stores)
             yield Row(f"`{experiment}`, {size}", "the release", *np.min(seconds, 0), _NO_SLOWER)
-    if bench.quick:
-        return
-    words = "plan", "serre2004", "--store", bench.fresh(), "--workers", 1
-    for name in "caltech-101", "caltech-5":
-        words += "--data", f"{name}={bench.data / name}"
-    seconds = _side_by_side(pythons, [words, words])
-    yield Row("`sweep plan serre2004`", "the release", *seconds, _NO_SLOWER)
 
 
 def _wall_seconds(python: str, words: tuple[object, ...]) -> float:
@@ -78,8 +71,8 @@ def _cpu_seconds(python: str, words: tuple[object, ...]) -> float:
     return sum(used.values())
 
 
-def _compare(ours: Path, theirs: Path) -> None:
-    found, expected = (sweep.open(store).tree("it") for store in (ours, theirs))
+def compare(ours: Path, theirs: Path, name: str = "it") -> None:
+    found, expected = (sweep.open(store).tree(name) for store in (ours, theirs))
     for leaf in expected.leaves:
-        for name in expected.attrs["headline"] or ["c2"]:
-            np.testing.assert_allclose(found[leaf.path][name], leaf[name], rtol=1e-6)
+        for measure in expected.attrs["headline"] or ["c2"]:
+            np.testing.assert_allclose(found[leaf.path][measure], leaf[measure], rtol=1e-6)
