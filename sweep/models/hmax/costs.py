@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 
+from sweep.models.hmax.filters import GpuFilters
 from sweep.vision.hmax.gabor import Filters
 
 Estimate = dict[str, float]
 
 _SECONDS_PER_RESPONSE = 3.3e-9
+#: How much faster a GPU is than that core, roughly, and what PyTorch and CUDA hold on the host.
+_GPU_SPEED, _GPU_HOST_BYTES = 15, 1.5e9
+
+
+def on_device(filters: Filters, seconds: float, disk: float, memory: float) -> Estimate:
+    if isinstance(filters, GpuFilters):
+        seconds, memory = seconds / _GPU_SPEED, memory + _GPU_HOST_BYTES
+    return {"seconds": seconds, "disk": disk, "memory": memory}
 
 
 def c1(filters: Filters, pixels: int, units: int) -> Estimate:
     seconds = _SECONDS_PER_RESPONSE * pixels * _depth(filters)
     disk = 4 * len(filters.orientations_deg) * units
-    return {"seconds": seconds, "disk": disk, "memory": 30 * pixels}
+    return on_device(filters, seconds, disk, 30 * pixels)
 
 
 def s1(filters: Filters, pixels: int) -> Estimate:

@@ -13,6 +13,7 @@ import numpy as np
 from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Nodes, stage
+from sweep.models.hmax import costs
 from sweep.models.hmax.dictionaries import Dictionary, Groups
 from sweep.models.hmax.filters import GpuFilters, require_torch
 from sweep.models.hmax.layers import c1_blocks, c1_units
@@ -59,7 +60,9 @@ def c2_blocks(
     positions = [sum(units[row] for row in rows) for rows in blocks]
     is_gpu, shards = isinstance(filters, GpuFilters), []
     prepare, match = (gpu_matcher, gpu_c2) if is_gpu else (matchers, hmax_c2)
-    for spans in _shards(dictionary, _SHARD_PATCHES[pooling]):
+    # Each shard sends the maps to the GPU again.
+    most = _SHARD_PATCHES[pooling] * (4 if is_gpu and pooling != "regional" else 1)
+    for spans in _shards(dictionary, most):
         counts = np.array([stop - start for _, start, stop in spans])
         lengths = np.prod([dictionary.groups[group][1:] for group, _, _ in spans], axis=1)
         lengths *= len(filters.orientations_deg)
@@ -70,7 +73,7 @@ def c2_blocks(
             size = len(rows) * int(counts.sum()) * _BYTES_PER_MATCH[pooling]
             seconds = windows * _seconds_per_window(counts, lengths, pooling)
             node = match(picked, prepared, pooling)
-            nodes.append(node.costing(seconds, disk=size, memory=held + 4 * size))
+            nodes.append(node.costing(**costs.on_device(filters, seconds, size, held + 4 * size)))
         shards.append(Nodes(nodes))
     return shards
 
