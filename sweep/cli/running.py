@@ -44,9 +44,12 @@ def plan(
     from sweep.cli.terminal import console
     from sweep.clusters import capacity
     from sweep.engine.graph.costs import refuse_oversize
-    from sweep.results.export import check_target
 
-    figure = graph and check_target(graph, force=force, writers=(".png", ".svg", ".pdf"))
+    figure = None
+    if graph:
+        from sweep.results.export import check_target
+
+        figure = check_target(graph, force=force, writers=(".png", ".svg", ".pdf"))
     made = _make_plan(**given)
     threads, memory = capacity(cluster, workers)
     for part in describe_plan(made, threads if cluster else min(threads, CPU_COUNT), memory):

@@ -7,8 +7,8 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from multiprocessing import util
+from pathlib import Path
 from typing import NoReturn
 
 
@@ -47,8 +47,10 @@ def forking_from_here() -> Iterator[None]:
             util.spawnv_passfds = spawn
             # The copy was made in the middle of `ensure_running`, with its lock held.
             sys.modules["multiprocessing.forkserver"]._forkserver.__init__()
-            for below, above in pairwise([2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]):
-                os.closerange(below + 1, above)
+            # Whoever is at the other end of a pipe must see it close with this one's parent.
+            for file in list(Path("/dev/fd").iterdir()):
+                if (number := int(file.name)) not in (0, 1, 2, *kept) and file.is_fifo():
+                    os.close(number)
             exec(code, {})
         except Exception:
             traceback.print_exc()

@@ -112,7 +112,7 @@ CHATTY = """
 import os
 import sweep
 
-os.environ["SET_WHILE_PLANNING"] = "7"
+os.environ["SET_WHILE_PLANNING"] = "7" + " " * 100_000
 
 @sweep.stage()
 def chat():

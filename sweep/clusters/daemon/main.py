@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 from importlib import import_module
+from typing import BinaryIO
 
 from sweep.clusters import processes
 from sweep.clusters.daemon.spawning import Assignment
@@ -34,18 +35,16 @@ def main(role: str = "", folder: str = "") -> None:
     serve(assignment.folder if assignment else folder, pipes)
 
 
-def _take_pipes() -> tuple[int, int]:
+def _take_pipes() -> tuple[BinaryIO, int]:
     """Those for requests and replies. Children must neither read the one nor write to the other."""
-    pipes = os.dup(0), os.dup(1)
+    pipes = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(null := os.open(os.devnull, os.O_RDWR), 0)
     os.dup2(null, 1)
     return pipes
 
 
-def _await_assignment(requests: int) -> Assignment:
-    # Unbuffered, which leaves later requests in the pipe.
-    with os.fdopen(requests, "rb", buffering=0, closefd=False) as pipe:
-        assignment: Assignment = pickle.load(pipe)
+def _await_assignment(requests: BinaryIO) -> Assignment:
+    assignment: Assignment = pickle.load(requests)
     log = os.open(assignment.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     os.dup2(log, 1)
     os.dup2(log, 2)

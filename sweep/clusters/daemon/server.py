@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import psutil
 
@@ -26,7 +26,7 @@ from sweep.errors import ClusterError, SweepError
 Request = Callable[[Connection], object]
 
 
-def serve(folder: str, pipes: tuple[int, int] | None) -> NoReturn:
+def serve(folder: str, pipes: tuple[BinaryIO, int] | None) -> NoReturn:
     """`pipes` carry requests and replies. A scheduler's batch job has no submitter, and none."""
     directory, is_job = ClusterDir(Path(folder)), not pipes
     submitter = _Submitter(directory)
@@ -75,13 +75,13 @@ class _Submitter:
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._replies: int | None = None
 
-    def listen(self, requests: int, replies: int) -> None:
+    def listen(self, requests: BinaryIO, replies: int) -> None:
         self._replies = replies
 
         def read() -> None:
-            with suppress(EOFError, pickle.UnpicklingError), os.fdopen(requests, "rb") as pipe:
+            with suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    self._requests.put(pickle.load(pipe))
+                    self._requests.put(pickle.load(requests))
             if self._directory.lifetime() == "submitter":
                 self._directory.request_stop(psutil.Process())
 
