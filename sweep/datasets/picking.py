@@ -8,7 +8,8 @@ import numpy as np
 
 from sweep.vision.arrays import IntArray
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 #: Iterating over shuffled items holds this much of them, and reads each block once for each such
 #: run. `in_block_order` and `mapped` hold none.

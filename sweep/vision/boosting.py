@@ -115,7 +115,8 @@ def fit_stumps(
 def sum_stumps(
     features: FloatArray, columns: IntArray, thresholds: FloatArray, leaves: FloatArray
 ) -> FloatArray:
-    return np.asarray(np.where(features[:, columns] > thresholds, *leaves.T[::-1]).sum(axis=1))
+    above = features[:, columns] > thresholds
+    return np.asarray(np.where(above, leaves[:, 1], leaves[:, 0]).sum(axis=1))
 
 
 @kernel
