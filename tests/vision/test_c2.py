@@ -40,7 +40,9 @@ def all_distances(bands, patches):
 def unpruned(patches):
     """The product's own distances to every window: with no limit, no bound can drop one."""
     matcher = Matcher(patches)
-    matcher._patches.energy[...] = -np.inf
+    matcher.nearest(smooth_maps(0)), matcher.regional(smooth_maps(0))
+    for _, prepared in matcher._prepared.values():
+        prepared.energy[...] = -np.inf
     return matcher
 
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.hmax.c2_basis import prepare
-from sweep.vision.hmax.c2_search import BATCH, Spaces, search
-from sweep.vision.hmax.c2_tiles import Windows, canvas_of, project, tiles_of
+from sweep.vision.hmax.c2_basis import lay_out, prepare
+from sweep.vision.hmax.c2_search import BATCH, Patches, Spaces, search
+from sweep.vision.hmax.c2_tiles import Basis, Windows, canvas_of, project, tiles_of
 from sweep.vision.hmax.gabor import Filters
 from sweep.vision.hmax.layers import c1
 from sweep.vision.hmax.windows import (
@@ -66,7 +66,8 @@ class Matcher:
     def __init__(self, patches: FloatArray) -> None:
         patches = checked_patches(patches)
         self._shape, self._all = patches.shape[1:], range(len(patches))
-        self._basis, self._patches = prepare(patches)
+        self._values = lay_out(patches)
+        self._prepared: dict[int, tuple[Basis, Patches]] = {}
 
     def nearest(self, bands: Sequence[FloatArray]) -> Matches:
         """The least d² of each patch to `bands` of (orientation, y, x), and where it is.
@@ -103,9 +104,11 @@ class Matcher:
         self, bands: list[FloatArray], spans: list[range], grids: Grids
     ) -> tuple[FloatArray, IntArray]:
         """The least d² and its window's number, each (cell, patch), for some spans of patches."""
-        basis, patches = self._basis, self._patches
-        canvas, (tiles, cells) = canvas_of(bands, basis), tiles_of(shapes_of(bands), grids)
-        best = np.full((cells.max() + 1, len(patches.values)), np.inf, np.float32)
+        tiles, cells = tiles_of(shapes_of(bands), grids)
+        if (count := int(cells.max()) + 1) not in self._prepared:
+            self._prepared[count] = prepare(self._values, self._shape, count)
+        basis, patches = self._prepared[count]
+        canvas, best = canvas_of(bands, basis), np.full((count, len(self._all)), np.inf, np.float32)
         where, blanks = np.zeros(best.shape, np.intp), np.full(len(cells), sys.maxsize, np.intp)
 
         batches = np.array([(at, min(BATCH, s.stop - at)) for s in spans for at in s[::BATCH]])
@@ -157,7 +160,7 @@ def _join(matchers: list[Matcher]) -> tuple[Matcher, dict[Matcher, range]]:
         start = spans[matcher].stop + -spans[matcher].stop % LANES
     values = np.zeros((start, columns, rows * orientations), np.float32)
     for matcher, span in spans.items():
-        values[span.start : span.stop] = matcher._patches.values[..., : rows * orientations]
+        values[span.start : span.stop] = matcher._values[..., : rows * orientations]
     return Matcher(values.reshape(-1, columns, rows, orientations).transpose(0, 3, 2, 1)), spans
 
 

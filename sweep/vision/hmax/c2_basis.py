@@ -13,14 +13,21 @@ from sweep.vision.simd import LANES, aligned, scratch
 _AT_ONCE = 128  # Patches whose spectra stay in cache. So many also choose the basis.
 
 
-def prepare(patches: FloatArray) -> tuple[Basis, Patches]:
-    """Choose a basis for float32 (patch, orientation, row, column), and lay them out in it."""
+def lay_out(patches: FloatArray) -> FloatArray:
+    """From (patch, orientation, row, column) to `Patches.values`."""
     count, orientations, rows, columns = patches.shape
-    depth, spare = rows * orientations, -rows * orientations % LANES
-    padded = scratch(count, columns, depth + spare)
+    depth = rows * orientations
+    padded = scratch(count, columns, depth + -depth % LANES)
     padded[..., depth:] = 0
     for orientation in range(orientations):
         padded[..., orientation:depth:orientations] = patches[:, orientation].swapaxes(1, 2)
+    return padded
+
+
+def prepare(padded: FloatArray, shape: tuple[int, ...], cells: int) -> tuple[Basis, Patches]:
+    """Choose a basis, and code in it the patches of `lay_out`, for a search of so many cells."""
+    count, (orientations, rows, columns) = len(padded), shape
+    depth, spare = rows * orientations, -rows * orientations % LANES
     values = padded[..., :depth]
     energy = np.einsum("ijk,ijk->i", values, values, dtype=float)
 
@@ -36,7 +43,11 @@ def prepare(patches: FloatArray) -> tuple[Basis, Patches]:
         """(patch, function across, plane × function down)."""
         return across.T @ (some.reshape(-1, depth) @ both).reshape(len(some), columns, -1)
 
-    downs, acrosses, order = _strongest(np.square(spectra(sample)).sum(axis=0).T, count)
+    # Every window is projected on every function, which more patches and more cells repay
+    # sooner. This many paid best on photographs.
+    wanted = SIDE + 0.6 * values[0].size ** 0.8 * (count * cells) ** 0.125
+    power = np.square(spectra(sample)).sum(axis=0).T
+    downs, acrosses, order = _strongest(power, min(wanted, 1024))
     places = (acrosses * both.shape[1] + downs[:, None]).ravel()[order]
     used, sources = np.unique(downs // SIDE, return_inverse=True)
     planes, fours = np.divmod(used, down.shape[1] // SIDE)
@@ -76,11 +87,8 @@ def prepare(patches: FloatArray) -> tuple[Basis, Patches]:
     )
 
 
-def _strongest(power: FloatArray, patches: int) -> tuple[IntArray, IntArray, IntArray]:
+def _strongest(power: FloatArray, wanted: float) -> tuple[IntArray, IntArray, IntArray]:
     """Choose from (down, across): some downs, four acrosses for each, and their order by power."""
-    # Every window is projected on all of them, which a larger dictionary repays sooner. This
-    # many paid best on photographs.
-    wanted = min(SIDE + 0.6 * power.size**0.8 * patches**0.125, 1024)
     fours = np.argsort(-power).reshape(len(power), -1, SIDE)
     strength = np.take_along_axis(power[:, None], fours, 2)
     best = np.argsort(-strength.sum(axis=2), axis=None)[: round(wanted / SIDE)]
