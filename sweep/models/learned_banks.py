@@ -114,7 +114,7 @@ def learned_bank(
     )
 
     def costed(node: Node, candidates: int, steps: int, disk: int) -> Node:
-        seconds = per_shard * candidates / SHARD + steps * pairs * (1e-10 * candidates + 1.5e-7)
+        seconds = per_shard * candidates / SHARD + steps * pairs * (3e-11 * candidates + 7e-8)
         memory = images * (12 * math.prod(learners.shape) + 24 * candidates) + 100 * pairs
         return node.costing(seconds, disk=disk, memory=memory)
 
@@ -124,7 +124,7 @@ def learned_bank(
         shards = [pool_finalists(learners.stack, task, at, each, distance) for at in starts]
     else:
         shards = [pool_aprimes(learners.stack, task, at) for at in starts]
-    shards = [costed(shard, SHARD, each if is_forward else 20, 8 * SHARD) for shard in shards]
+    shards = [costed(shard, SHARD, each if is_forward else 80, 8 * SHARD) for shard in shards]
     rule = distance if is_forward else p.selection
     node = chosen_bank(learners.stack, task, Nodes(shards), size, rule)
     candidates = each * len(shards) if is_forward else size
@@ -163,7 +163,7 @@ def pool_aprimes(stack: FloatArray, task: Task, start: int) -> FloatArray:
     return candidate_aprimes(responses, _lineups(task))
 
 
-@stage(version=1)
+@stage(version=2)
 def pool_finalists(
     stack: FloatArray, task: Task, start: int, count: int, distance: Distance
 ) -> IntArray:
@@ -174,7 +174,7 @@ def pool_finalists(
     return start + forward_selection(responses, _lineups(task), min(count, len(shard)), distance)
 
 
-@stage(version=1)
+@stage(version=2)
 def chosen_bank(
     stack: FloatArray,
     task: Task,

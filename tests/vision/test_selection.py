@@ -68,6 +68,16 @@ def test_forward_selection_equals_the_obvious_loop(distance, power):
     assert forward_selection(responses, LINEUPS, 4, distance).tolist() == chosen
 
 
+def test_a_probe_far_from_every_gallery_image_does_not_spoil_the_choice():
+    # Its odds would round to 0 with every person.
+    people = np.repeat(range(2), 8000)
+    responses = np.random.default_rng(0).normal(size=(len(people), 3))
+    responses[:, 1] += 3 * people
+    responses[5, 0] = 1e6
+    lineups = Lineups.of(people, np.array([[0, 8000]]), np.arange(len(people)))
+    assert forward_selection(responses, lineups, 3, "l2")[0] == 1
+
+
 def test_forward_selection_prefers_what_the_bank_lacks_to_a_copy_of_what_it_has():
     # Copies of a clean operator split the people one way. Only a noisier one splits them another.
     rng = np.random.default_rng(0)

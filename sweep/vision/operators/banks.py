@@ -223,7 +223,7 @@ def bank_responses(
     ((2, 3), True)
     """
     if not isinstance(images, ScaleSpace):
-        images = np.asarray(images, np.float32)
+        images = np.ascontiguousarray(images, np.float32)
         if images.ndim != 3 or images.size == 0:
             raise ValueError(f"expected a stack of images (image, y, x), not shape {images.shape}")
     count, height, width = images.shape
@@ -288,15 +288,38 @@ def _lobes(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) 
     for name, value, choices in (("gain", gain, Gain), ("lobe_norm", lobe_norm, LobeNorm)):
         if value not in get_args(choices):
             raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
-    if np.count_nonzero((bank.centres < 0) | (bank.centres > (shape[0] - 1, shape[1] - 1))):
+    own = bank.centres, bank.widths, bank.signs, bank.angles, bank.sigmas, bank.turns, bank.orders
+    lobes, is_inside = _table(
+        *(np.asarray(each, float) for each in own), shape, gain == "grey", lobe_norm == "printed"
+    )
+    if not is_inside:
         raise ValueError(
             f"the bank has lobes outside images of {shape[0]}×{shape[1]} px; draw it for that shape"
         )
-    scales = bank.signs
-    if lobe_norm == "printed":
-        scales = scales / np.sqrt(2 * np.pi * bank.widths[..., 0] * bank.widths[..., 1])
-        if gain == "grey":
-            scales /= np.sqrt(2 * np.pi) * bank.sigmas[:, None]
-    numbers = (own[..., None] for own in (bank.angles[:, None] + bank.turns, bank.orders, scales))
-    lobes = np.empty((len(bank), 2, 7))
-    return np.concatenate([bank.centres, bank.widths, *numbers], axis=2, out=lobes)
+    return lobes
+
+
+@kernel
+def _table(
+    centres: FloatArray,
+    widths: FloatArray,
+    signs: FloatArray,
+    angles: FloatArray,
+    sigmas: FloatArray,
+    turns: FloatArray,
+    orders: FloatArray,
+    shape: tuple[int, int],
+    is_grey: bool,
+    is_printed: bool,
+) -> tuple[FloatArray, bool]:
+    lobes, is_inside = np.empty((len(sigmas), 2, 7)), True
+    for k, lobe in np.ndindex(signs.shape):
+        (y, x), (length, breadth), scale = centres[k, lobe], widths[k, lobe], signs[k, lobe]
+        is_inside &= 0 <= y <= shape[0] - 1 and 0 <= x <= shape[1] - 1
+        if is_printed:
+            scale /= np.sqrt(2 * np.pi * length * breadth)
+            scale /= np.sqrt(2 * np.pi) * sigmas[k] if is_grey else 1
+        angle, order = angles[k] + turns[k, lobe], orders[k, lobe]
+        for i, value in enumerate((y, x, length, breadth, angle, order, scale)):
+            lobes[k, lobe, i] = value
+    return lobes, is_inside

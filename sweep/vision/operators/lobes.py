@@ -21,6 +21,9 @@ _CUTOFF = 24 * np.log(2)
 _WEIGHTS_AT_ONCE = 2**21
 # Five independent sums hide the latency of a multiply-add, and a row of them still fits the cache.
 _TILE = 5 * LANES
+# Shuffles of rows so far apart that transpose 8×8 values, each one instruction of AVX2.
+_ZIPS = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+_EXCHANGES = {4: ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]), 2: _ZIPS, 1: _ZIPS}
 
 
 class Grid(NamedTuple):
@@ -59,20 +62,13 @@ def lobe_runs(lobes: FloatArray, grid: Grid, unit_sum: bool) -> Iterator[Runs]:
     The scale is the Gaussian's peak, or with `unit_sum` its sum inside the image; 0 leaves it out.
     It is then differentiated `order` times toward the angle, in units of its width that way.
     """
-    lobes = lobes.reshape(-1, lobes.shape[-1])
-    gaussians, rows, areas = _on_grid(lobes, *grid, unit_sum)
-    step = 2 * max(_WEIGHTS_AT_ONCE // (2 * int(areas.max(initial=1))), 1)
-    for first in range(0, len(lobes), step):
-        part = slice(first, first + step)
-        # Left to right, so that neighbouring runs share pixels even where a row outgrows the cache.
-        order = lobes[part, 1].argsort(kind="stable")
-        table = np.empty((rows[part].sum(), 4), np.int32)
-        weights = np.empty(areas[part].sum(), np.float32)
-        order = order[rows[part][order] > 0]
-        table = table[: _fill_runs(gaussians[part], order, *grid[:2], unit_sum, table, weights)]
-        if lobes[part, 5].any():
-            _differentiate(lobes[part], table, weights)
+    lobes, first = lobes.reshape(-1, lobes.shape[-1]), 0
+    # Left to right, so that neighbouring runs share pixels even where a row outgrows the cache.
+    order = lobes[:, 1].argsort(kind="stable")
+    while first < len(lobes):
+        count, table, weights = _first_runs(lobes[first:], order - first, *grid, unit_sum)
         yield Runs(first // 2, table, weights)
+        first += count
 
 
 def apply_runs(parts: Iterable[tuple[FloatArray, Runs]], images: int, size: int) -> FloatArray:
@@ -109,6 +105,7 @@ def resampled(tiles: FloatArray, down: FloatArray, across: FloatArray) -> FloatA
         for matrix in (across, down)
     ]
     for tile, out in zip(tiles, result, strict=True):
+        half_way[:] = out[:] = 0
         _resample_rows(tile, *bands[0], half_way)
         _resample_rows(half_way, *bands[1], out)
     return result
@@ -121,19 +118,24 @@ def _padded(images: FloatArray) -> FloatArray:
 
 
 @kernel
-def _on_grid(
+def _first_runs(
     lobes: FloatArray,
+    order: IntArray,
     row_cover: FloatArray,
     column_cover: FloatArray,
     spacing: float,
     blur: float,
     margin: float,
     unit_sum: bool,
-) -> tuple[FloatArray, IntArray, IntArray]:
-    """What the grid's blur leaves of each Gaussian, and at most how many runs and weights."""
-    gaussians = np.empty((len(lobes), 8))
-    rows, areas = np.zeros(len(lobes), np.int64), np.zeros(len(lobes), np.int64)
+) -> tuple[int, IntArray, FloatArray]:
+    """How many of the first lobes fit in one part, and their table and weights."""
+    # What the grid's blur leaves of each Gaussian, and the rows that it spans.
+    gaussians, spans = np.empty((len(lobes), 8)), np.empty((len(lobes), 2), np.int32)
+    count = n_runs = n_weights = 0
     for lobe in range(len(lobes)):
+        if lobe % 2 == 0 and n_weights > _WEIGHTS_AT_ONCE:
+            break
+        count += 1
         y, x, length, breadth, angle, _, scale = lobes[lobe]
         if scale == 0:
             continue
@@ -150,14 +152,29 @@ def _on_grid(
         y, x, decay = y / spacing + margin, x / spacing + margin, np.exp(-1 / col_variance)
         for i, value in enumerate((y, x, row_variance, col_variance, slope, decay, cutoff, scale)):
             gaussians[lobe, i] = value
-        rows[lobe] = min(2 * np.sqrt(2 * cutoff * row_variance) + 2, len(row_cover))
-        areas[lobe] = min(2 * np.sqrt(2 * cutoff * col_variance) + 2, len(column_cover))
-    return gaussians, rows, areas * rows
+        down, sideways = np.sqrt(2 * cutoff * row_variance), np.sqrt(2 * cutoff * col_variance)
+        top, bottom = int(max(y - down, 0)), int(min(y + down + 1, len(row_cover)))
+        spans[lobe, 0], spans[lobe, 1] = top, bottom
+        n_runs += bottom - top
+        n_weights += (bottom - top) * int(min(2 * sideways + 2, len(column_cover)))
+    table, weights = np.empty((n_runs, 4), np.int32), np.empty(n_weights, np.float32)
+    kept = 0
+    for lobe in order:
+        if 0 <= lobe < count and lobes[lobe, -1]:
+            order[kept] = lobe
+            kept += 1
+    n_runs = _fill_runs(
+        gaussians, spans, order[:kept], row_cover, column_cover, unit_sum, table, weights
+    )
+    table = table[:n_runs]
+    _differentiate(lobes, table, weights)
+    return count, table, weights
 
 
-@kernel
+@inlined
 def _fill_runs(
     lobes: FloatArray,
+    spans: IntArray,
     order: IntArray,
     row_cover: FloatArray,
     column_cover: FloatArray,
@@ -169,6 +186,8 @@ def _fill_runs(
     totals, width = np.zeros(len(lobes)), len(column_cover)
     for row in range(len(row_cover)):
         for lobe in order:
+            if not spans[lobe, 0] <= row < spans[lobe, 1]:
+                continue
             y, x, row_variance, col_variance, slope, decay, cutoff, scale = lobes[lobe]
             depth = (row - y) ** 2 / (2 * row_variance)
             if depth > cutoff:
@@ -202,13 +221,13 @@ def _fill_runs(
     return n_runs
 
 
-@kernel
+@inlined
 def _differentiate(lobes: FloatArray, table: IntArray, weights: FloatArray) -> None:
     """Multiply each Gaussian by the Hermite polynomial of its order, up to sign its derivative."""
     start = 0
     for row, left, length, lobe in table:
-        y, x, width, _, angle, order, _ = lobes[lobe]
-        if order:
+        if lobes[lobe, 5]:
+            y, x, width, _, angle, order, _ = lobes[lobe]
             per_row, per_column = np.sin(angle) / width, np.cos(angle) / width
             for i in range(length):
                 u = (row - y) * per_row + (left + i - x) * per_column
@@ -221,19 +240,23 @@ def _transpose(
     builder: Any, images: Memory, start: Any, stride: Any, last: Any, line: Memory, target: Any
 ) -> None:
     """Copy a vector of pixels from each of successive images, to a vector of images per pixel."""
-    vectors = []
+    starts = []
     for _ in range(LANES):
-        vectors.append(
-            images.load(builder.select(builder.icmp_signed("<", start, last), start, last))
-        )
+        starts.append(builder.select(builder.icmp_signed("<", start, last), start, last))
         start = builder.add(start, stride)
-    half = LANES // 2
-    zips = [[side + i // 2 + i % 2 * LANES for i in range(LANES)] for side in (0, half)]
-    for _ in range(half.bit_length()):
-        pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [shuffle(builder, a, b, picks) for a, b in pairs for picks in zips]
-    for pixel, vector in enumerate(vectors):
-        line.store(vector, target, pixel * _TILE)
+
+    def square(rows: list[Any], pixel: int) -> list[Any]:
+        vectors = [shuffle(builder, row, row, [*range(pixel, pixel + 8)]) for row in rows]
+        for step, picks in _EXCHANGES.items():
+            for low in (i for i in range(8) if not i & step):
+                pair = vectors[low], vectors[low + step]
+                vectors[low], vectors[low + step] = (shuffle(builder, *pair, own) for own in picks)
+        return vectors
+
+    for pixel in 0, 8:
+        halves = (square([*map(images.load, own)], pixel) for own in (starts[:8], starts[8:]))
+        for place, pair in enumerate(zip(*halves, strict=True), pixel):
+            line.store(shuffle(builder, *pair, [*range(LANES)]), target, place * _TILE)
 
 
 @inline
@@ -292,10 +315,9 @@ def _turn(images: FloatArray, tile: FloatArray) -> None:
 def _resample_rows(
     tile: FloatArray, matrix: FloatArray, lefts: IntArray, lengths: IntArray, out: FloatArray
 ) -> None:
-    """Multiply each row by `matrix`, and write it as a column of `out`."""
+    """Multiply each row by `matrix`, and add it to a column of `out`."""
     for row in range(len(tile)):
         for sample in range(len(matrix)):
-            out[sample, row] = 0
             left, start = row * tile.shape[1] + lefts[sample], sample * matrix.shape[1]
             target = (sample * len(tile) + row) * _TILE
             _add_run(out, target, tile, left, matrix, start + lefts[sample], lengths[sample])

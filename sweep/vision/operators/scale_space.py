@@ -12,7 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sweep.vision.arrays import FloatArray
+from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.compiled import kernel
 from sweep.vision.operators.lobes import Grid, resampled, tiled
 
 # In units of a grid's spacing. The margin holds all that the blur spreads beyond the image.
@@ -38,13 +39,10 @@ class ScaleSpace:
 
     def divide(self, lobes: FloatArray) -> list[tuple[FloatArray, Grid, FloatArray]]:
         """For each level that serves some of `lobes`: its samples, its grid and those lobes."""
-        ratios = np.minimum(lobes[..., 2], lobes[..., 3]) / _NARROWEST
-        # Comparisons take the magnitudes of a derivative's weights, which a blur would change.
-        levels = np.log2(np.maximum(ratios, 1) ** 2).astype(int) * (lobes[..., 5] == 0)
+        levels = _levels(lobes)
         shares = []
-        for level in sorted(set(levels.ravel().tolist())):
-            own = lobes.copy()
-            own[..., -1] *= levels == level
+        for level in sorted(used := set(levels.ravel().tolist())):
+            own = lobes * (levels == level)[..., None] if len(used) > 1 else lobes
             shares.append((*self._level(level), own))
         return shares
 
@@ -67,6 +65,18 @@ class ScaleSpace:
             grid = Grid(down.sum(1), across.sum(1), spacing, _BLUR * spacing, float(_MARGIN))
             self._levels[level] = resampled(self._levels[0][0], down, across), grid
         return self._levels[level]
+
+
+@kernel
+def _levels(lobes: FloatArray) -> IntArray:
+    levels = np.empty(lobes.shape[:2], np.int64)
+    for k in range(len(lobes)):
+        for lobe in range(2):
+            _, _, length, breadth, _, order, _ = lobes[k, lobe]
+            # Comparisons take the magnitudes of a derivative's weights, which a blur would change.
+            ratio = 1.0 if order else max(min(length, breadth) / _NARROWEST, 1.0)
+            levels[k, lobe] = 2 * np.log2(ratio)
+    return levels
 
 
 def _blur_matrix(length: int, spacing: float) -> FloatArray:

@@ -5,12 +5,14 @@ must lie nearer to the gallery image of its own person than to those of the othe
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.compiled import kernel
+from sweep.vision.compiled import inlined, kernel
 from sweep.vision.recognition import Distance
+from sweep.vision.simd import LANES, full, load, magnitude, multiply_add, store
 
 #: What a gap of one deviation in one operator adds to a distance. Chosen on validation.
 STEPS = {"l1": 0.3, "l2": 0.05}
@@ -21,7 +23,7 @@ _NEGLIGIBLE = 1e-7
 # Keeps a trial's odds from all rounding to 0, however far out its probe lies.
 _LEAST_EXPONENT = -500
 # This many candidates of every image stay in the cache while all the pairs are visited.
-_CANDIDATES_AT_ONCE = 128
+_CANDIDATES_AT_ONCE = 4 * LANES
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,14 +71,14 @@ def candidate_aprimes(responses: FloatArray, lineups: Lineups) -> FloatArray:
     """The chance that a response differs less within a person than between two; a tie is half."""
     is_same = np.zeros(len(lineups.pairs), bool)
     is_same[lineups.trials[lineups.correct]] = True
-    same, other = lineups.pairs[is_same].T.copy(), lineups.pairs[~is_same].T.copy()
+    same, other = (lineups.pairs[own].astype(np.uint32) for own in (is_same, ~is_same))
     counts = []
     for values in np.ascontiguousarray(responses.T):
-        within, between = (np.sort(abs(values[a] - values[b])) for a, b in (same, other))
-        counts.append(
-            between.searchsorted(within).sum() + between.searchsorted(within, "right").sum()
-        )
-    aprimes: FloatArray = 1 - np.array(counts) / (2 * same.shape[1] * other.shape[1])
+        within, between = _gaps(values, same), _gaps(values, other)
+        within.sort()
+        between.sort()
+        counts.append(_count_below(within, between))
+    aprimes: FloatArray = 1 - np.array(counts) / (2 * len(same) * len(other))
     return aprimes
 
 
@@ -91,22 +93,15 @@ def forward_selection(
     The slope ranks all candidates, and the aim itself decides among the first few.
     """
     scaled = np.ascontiguousarray(responses * unit_scales(responses), np.float32)
-    first, second = lineups.pairs.T.copy()
     power, step = {"l1": 1, "l2": 2}[distance], STEPS[distance]
     chances = np.full(lineups.trials.shape, 1 / len(lineups.trials))
     chosen, correct = np.empty(0, np.int64), lineups.correct
+    # The two images of each comparison, (trial, person, 2).
+    compared = lineups.pairs.astype(np.uint32)[lineups.trials.T.copy()]
 
-    def odds_with(candidate: int) -> FloatArray:
-        """Adding to the distances multiplies the odds, so only the pairs need an exponential."""
-        values = scaled[:, candidate].astype(np.float64)
-        gaps = abs(values.take(first) - values.take(second)) ** power
-        odds: FloatArray = np.exp(np.maximum(-step * gaps, _LEAST_EXPONENT)).take(lineups.trials)
-        odds *= chances
-        return odds
-
-    def aim(candidate: int) -> float:
-        odds = odds_with(candidate)
-        return float(np.sqrt(odds[correct] / odds.sum(axis=0)).sum())
+    def aims(candidates: IntArray, *, update: bool = False) -> FloatArray:
+        values = np.ascontiguousarray(scaled[:, candidates], np.float64)
+        return _aims(values, compared, lineups.answers, chances, power, step, update)
 
     for _ in range(size):
         # The right person's slope is summed from the others', since 1 − p rounds to 0.
@@ -118,9 +113,9 @@ def forward_selection(
         live = abs(weights) > _NEGLIGIBLE * largest
         gains = weighted_gaps(scaled, lineups.pairs[live], weights[live] / largest, power)
         ranked = np.argsort(-gains, kind="stable")
-        chosen = np.append(chosen, max(ranked[~np.isin(ranked, chosen)][:SHORTLIST], key=aim))
-        odds = odds_with(chosen[-1])
-        chances = odds / odds.sum(axis=0)
+        shortlist = ranked[~np.isin(ranked, chosen)][:SHORTLIST]
+        chosen = np.append(chosen, shortlist[aims(shortlist).argmax()])
+        aims(chosen[-1:], update=True)
     return chosen
 
 
@@ -129,14 +124,104 @@ def weighted_gaps(
     responses: FloatArray, pairs: IntArray, weights: FloatArray, power: int
 ) -> FloatArray:
     """For each candidate, the sum over pairs of weight × |difference| ** power, for 1 or 2."""
-    totals = np.empty(responses.shape[1], np.float32)
-    for start in range(0, len(totals), _CANDIDATES_AT_ONCE):
-        block = responses[:, start : start + _CANDIDATES_AT_ONCE].copy()
-        sums = np.zeros(block.shape[1], np.float32)
+    count, width = responses.shape[1], _CANDIDATES_AT_ONCE
+    totals, block = (
+        np.empty(count + width, np.float32),
+        np.zeros((len(responses), width), np.float32),
+    )
+    for start in range(0, count, width):
+        for image in range(len(block)):
+            for i in range(min(width, count - start)):
+                block[image, i] = responses[image, start + i]
+        a = b = c = d = full(0)
         for pair in range(len(pairs)):
-            first, second, weight = pairs[pair, 0], pairs[pair, 1], np.float32(weights[pair])
-            for i in range(len(sums)):
-                gap = block[first, i] - block[second, i]
-                sums[i] += weight * (abs(gap) if power == 1 else gap * gap)
-        totals[start : start + len(sums)] = sums
-    return totals
+            first, second, weight = (
+                pairs[pair, 0] * width,
+                pairs[pair, 1] * width,
+                full(weights[pair]),
+            )
+            a = _add_gap(a, block, first, second, weight, power)
+            b = _add_gap(b, block, first + LANES, second + LANES, weight, power)
+            c = _add_gap(c, block, first + 2 * LANES, second + 2 * LANES, weight, power)
+            d = _add_gap(d, block, first + 3 * LANES, second + 3 * LANES, weight, power)
+        for i, sums in enumerate((a, b, c, d)):
+            store(totals, start + i * LANES, sums)
+    return totals[:count]
+
+
+@inlined
+def _add_gap(sums: Any, block: FloatArray, first: int, second: int, weight: Any, power: int) -> Any:
+    gap = load(block, first) - load(block, second)
+    return multiply_add(weight, magnitude(gap) if power == 1 else gap * gap, sums)
+
+
+@kernel
+def _aims(
+    values: FloatArray,
+    compared: IntArray,
+    answers: IntArray,
+    chances: FloatArray,
+    power: int,
+    step: float,
+    update: bool,
+) -> FloatArray:
+    """The aim with each candidate of `values` added; `update` keeps the first one's `chances`."""
+    people, count = len(chances), values.shape[1]
+    odds, sums, aims = np.empty((people, count)), np.empty(count), np.zeros(count)
+    flat = odds.ravel()
+    for trial in range(len(compared)):
+        for person in range(people):
+            first, second = compared[trial, person, 0], compared[trial, person, 1]
+            for i in range(count):
+                odds[person, i] = values[first, i] - values[second, i]
+        # Adding to the distances multiplies the odds.
+        for i in range(len(flat)):
+            flat[i] = _exp(-step * (abs(flat[i]) if power == 1 else flat[i] * flat[i]))
+        sums[:] = 0
+        for person in range(people):
+            chance = chances[person, trial]
+            for i in range(count):
+                odds[person, i] *= chance
+                sums[i] += odds[person, i]
+        for i in range(count):
+            aims[i] += np.sqrt(odds[answers[trial], i] / sums[i])
+        for person in range(people if update else 0):
+            chances[person, trial] = odds[person, 0] / sums[0]
+    return aims
+
+
+@inlined
+def _exp(x: float) -> float:
+    """exp(x / 2¹⁰) by its series, squared ten times. Unlike libm's exp, this vectorises.
+
+    It is good to 12 digits from 0 to −20, and to 9 at −50, where the odds no longer count.
+    """
+    x = max(x, _LEAST_EXPONENT) / 2**10
+    square = x * x
+    tail = 1 / 24 + x * (1 / 120) + square * (1 / 720)
+    y = 1 + x + square * (1 / 2 + x * (1 / 6) + square * tail)
+    for _ in range(10):
+        y *= y
+    return y
+
+
+@kernel
+def _gaps(values: FloatArray, pairs: IntArray) -> FloatArray:
+    gaps = np.empty(len(pairs), values.dtype)
+    for i in range(len(pairs)):
+        gaps[i] = abs(values[pairs[i, 0]] - values[pairs[i, 1]])
+    return gaps
+
+
+@kernel
+def _count_below(within: FloatArray, between: FloatArray) -> int:
+    """Over all pairs of the two sorted arrays, 2 where `between` is the smaller and 1 for a tie."""
+    count = below = up_to = 0
+    for gap in within:
+        while below < len(between) and between[below] < gap:
+            below += 1
+        up_to = max(up_to, below)
+        while up_to < len(between) and between[up_to] == gap:
+            up_to += 1
+        count += below + up_to
+    return count
