@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks import (
     balas,
+    balas_commands,
     boosting,
     brain,
     engine,
@@ -36,6 +37,7 @@ GROUPS = {
         hmax,
         hmax_family,
         balas,
+        balas_commands,
         boosting,
         brain,
         peer,

@@ -206,7 +206,7 @@ def recognise(
     distance: recognition.Distance,
 ) -> dict[str, Any]:
     scored = scored_images(np.arange(len(codes)), is_copy)
-    codes = codes.astype(np.float64, copy=False)
+    codes = np.asarray(codes, float)
     known, unknown = codes[: len(gallery)], codes[len(gallery) :]
     if components:
         known, unknown = recognition.pca_projection(known, unknown, components)

@@ -65,6 +65,23 @@ def test_designs_worked_out_on_paper(results, name, accuracy, gallery, probes, f
     assert (found.gallery_images, found.probe_images, found.features) == (gallery, probes, features)
 
 
+def test_a_bank_scores_the_same_alone_and_among_others(client, tmp_path):
+    spec = one("filter_banks", "demo", {"sigma": [2, 6, 4], "bank": [0, 1]}, separation=0)
+    together = run(client, tmp_path, it=spec)["it"].sel(sigma=4, bank=1)
+    alone = sweep.evaluate("filter_banks", images="demo", sigma=4, bank=1, separation=0)
+    for name in "correct", "kurtosis":
+        np.testing.assert_array_equal(together[name], alone[name])
+
+
+def test_images_too_many_for_a_scale_space_give_the_same_answer(monkeypatch):
+    expected = sweep.evaluate("filter_banks", images="demo")
+    monkeypatch.setattr(banks, "_MOST_SPACE_BYTES", 1e6)
+    monkeypatch.delattr(banks, "scale_space")
+    found = sweep.evaluate("filter_banks", images="demo")
+    np.testing.assert_array_equal(found.correct, expected.correct)
+    assert found.kurtosis.item() == pytest.approx(expected.kurtosis.item(), rel=1e-5)
+
+
 def test_kurtosis_is_that_of_the_code(results):
     levels = np.array([level for level, *_ in LEVELS])
     expected = np.mean((levels - levels.mean()) ** 4) / levels.var() ** 2 - 3

@@ -238,7 +238,8 @@ def bank_responses(
             yield from ((samples, runs) for runs in lobe_runs(own, grid, lobe_norm == "unit"))
 
     def sums() -> FloatArray:
-        positive = ((s, runs._replace(weights=abs(runs.weights))) for s, runs in parts(abs(images)))
+        magnitudes = images.magnitudes() if isinstance(images, ScaleSpace) else abs(images)
+        positive = ((s, runs._replace(weights=abs(runs.weights))) for s, runs in parts(magnitudes))
         return apply_runs(positive, count, len(bank))
 
     differences = apply_runs(parts(images), count, len(bank))
@@ -288,10 +289,8 @@ def _lobes(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) 
     for name, value, choices in (("gain", gain, Gain), ("lobe_norm", lobe_norm, LobeNorm)):
         if value not in get_args(choices):
             raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
-    own = bank.centres, bank.widths, bank.signs, bank.angles, bank.sigmas, bank.turns, bank.orders
-    lobes, is_inside = _table(
-        *(np.asarray(each, float) for each in own), shape, gain == "grey", lobe_norm == "printed"
-    )
+    arrays = (np.asarray(getattr(bank, name), float) for name in _SHAPES if name != "weights")
+    lobes, is_inside = _table(shape, gain == "grey", lobe_norm == "printed", *arrays)
     if not is_inside:
         raise ValueError(
             f"the bank has lobes outside images of {shape[0]}×{shape[1]} px; draw it for that shape"
@@ -301,6 +300,9 @@ def _lobes(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) 
 
 @kernel
 def _table(
+    shape: tuple[int, int],
+    is_grey: bool,
+    is_printed: bool,
     centres: FloatArray,
     widths: FloatArray,
     signs: FloatArray,
@@ -308,9 +310,6 @@ def _table(
     sigmas: FloatArray,
     turns: FloatArray,
     orders: FloatArray,
-    shape: tuple[int, int],
-    is_grey: bool,
-    is_printed: bool,
 ) -> tuple[FloatArray, bool]:
     lobes, is_inside = np.empty((len(sigmas), 2, 7)), True
     for k, lobe in np.ndindex(signs.shape):

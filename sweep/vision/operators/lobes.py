@@ -249,14 +249,14 @@ def _transpose(
         vectors = [shuffle(builder, row, row, [*range(pixel, pixel + 8)]) for row in rows]
         for step, picks in _EXCHANGES.items():
             for low in (i for i in range(8) if not i & step):
-                pair = vectors[low], vectors[low + step]
-                vectors[low], vectors[low + step] = (shuffle(builder, *pair, own) for own in picks)
+                a, b = vectors[low], vectors[low + step]
+                vectors[low], vectors[low + step] = (shuffle(builder, a, b, own) for own in picks)
         return vectors
 
     for pixel in 0, 8:
         halves = (square([*map(images.load, own)], pixel) for own in (starts[:8], starts[8:]))
-        for place, pair in enumerate(zip(*halves, strict=True), pixel):
-            line.store(shuffle(builder, *pair, [*range(LANES)]), target, place * _TILE)
+        for place, (a, b) in enumerate(zip(*halves, strict=True), pixel):
+            line.store(shuffle(builder, a, b, [*range(LANES)]), target, place * _TILE)
 
 
 @inline

@@ -33,7 +33,8 @@ class ScaleSpace:
     def __init__(self, images: Sequence[FloatArray] | FloatArray) -> None:
         if not len(images) or np.ndim(images[0]) != 2 or not np.size(images[0]):
             raise ValueError("expected a stack of images (image, y, x)")
-        self.shape: tuple[int, int, int] = len(images), *images[0].shape
+        height, width = images[0].shape
+        self.shape: tuple[int, int, int] = len(images), height, width
         # Level k has a spacing of √2 to the power k, and level 0 is the pixels themselves.
         self._levels = {0: (tiled(images), Grid.of_pixels(self.shape[1:]))}
 
@@ -46,17 +47,16 @@ class ScaleSpace:
             shares.append((*self._level(level), own))
         return shares
 
-    def stack(self) -> FloatArray:
-        """The images, as (image, y, x)."""
-        tiles, (count, _, width) = self._levels[0][0], self.shape
-        return np.concatenate(tiles.transpose(0, 3, 1, 2))[:count, :, :width]
-
-    def __abs__(self) -> "ScaleSpace":
-        return self._magnitudes or self
+    def magnitudes(self) -> "ScaleSpace":
+        """The same for the images' absolute values."""
+        return self._unsigned or self
 
     @cached_property
-    def _magnitudes(self) -> "ScaleSpace | None":
-        return ScaleSpace(abs(self.stack())) if self._levels[0][0].min() < 0 else None
+    def _unsigned(self) -> "ScaleSpace | None":
+        tiles, (count, _, width) = self._levels[0][0], self.shape
+        if tiles.min() >= 0:
+            return None
+        return ScaleSpace(abs(np.concatenate(tiles.transpose(0, 3, 1, 2))[:count, :, :width]))
 
     def _level(self, level: int) -> tuple[FloatArray, Grid]:
         if level not in self._levels:
