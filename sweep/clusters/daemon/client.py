@@ -73,15 +73,15 @@ def start(
 ) -> Iterator[DaemonClient]:
     """Start a cluster in the background. It takes on its lifetime only if this block ends well."""
     directory.create(profile)
-    process = spawn()
+    process = spawn("local" if isinstance(profile, profiles.Local) else "remote")
     assert process.stdin
     assert process.stdout
     try:
         directory.set_daemon(process.pid)
-        daemon, is_local = DaemonClient(process, directory), isinstance(profile, profiles.Local)
+        daemon = DaemonClient(process, directory)
         modules = [name for name in list(sys.modules) if name.startswith(_STAGE_PACKAGES)]
         paths = str(directory.path), str(directory.log())
-        daemon.send(Assignment(*paths, is_local, modules, processes.worker_environment()))
+        daemon.send(Assignment(*paths, modules, processes.worker_environment()))
         yield daemon
         with suppress(FileNotFoundError):  # It has stopped already.
             directory.set_lifetime(lifetime)

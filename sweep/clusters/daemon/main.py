@@ -17,15 +17,18 @@ from sweep.clusters import processes
 from sweep.clusters.daemon.spawning import Assignment
 
 
-def main(role: str = "", folder: str = "") -> None:
-    """A scheduler's batch job has arguments. Any other daemon is sent an `Assignment`."""
+def main(role: str, folder: str = "") -> None:
+    """A `local` daemon has workers under it. A scheduler's batch `job` has no submitter."""
     gc.disable()  # Imports make many objects and no garbage.
-    pipes = None if role else _take_pipes()
+    pipes = None if role == "job" else _take_pipes()
     try:
         from sweep.clusters.daemon.server import serve
-    finally:  # So that the log can say why the import failed.
+
+        if role == "local":
+            import_module("scipy.linalg")  # For the workers, while the plan is still being made.
+    finally:  # So that the log can say why an import failed.
         assignment = _await_assignment(pipes[0]) if pipes else None
-    if assignment and assignment.has_workers:
+    if assignment and role == "local":
         for module in assignment.modules:
             import_module(module)
         with processes.forking_from_here():

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sweep.clusters import processes
 
@@ -16,20 +16,18 @@ class Assignment(NamedTuple):
 
     folder: str
     log: str
-    #: Whether the workers are its own children.
-    has_workers: bool
     #: What the scheduler and every worker would otherwise each import.
     modules: list[str]
     #: A user's code may have set variables since the daemon began.
     environment: dict[str, str]
 
 
-def spawn() -> subprocess.Popen[bytes]:
+def spawn(role: Literal["local", "remote"]) -> subprocess.Popen[bytes]:
     """A daemon that awaits its `Assignment`."""
-    if _spares:
+    if _spares and role == "local":
         return _spares.pop()
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "sweep.clusters.daemon.main"],
+        [sys.executable, "-P", "-m", "sweep.clusters.daemon.main", role],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -41,7 +39,7 @@ def spawn() -> subprocess.Popen[bytes]:
 @contextmanager
 def spare_daemon() -> Iterator[None]:
     """Let a daemon import Dask while this process plans. It is killed if no run takes it."""
-    _spares.append(spawn())
+    _spares.append(spawn("local"))
     try:
         yield
     finally:
