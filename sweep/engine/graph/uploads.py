@@ -11,7 +11,7 @@ from sweep.engine.graph.stages import Keyed, Node
 class Upload:
     """Iterates over `read` of each source. As `Keyed`, it is an `imported` stage's first argument.
 
-    The items must be values that a store takes. On a worker the stage gets a plain iterator.
+    The items must be values that a store takes. On a worker the stage gets another iterable.
     """
 
     read: Callable[[Any], Any]

@@ -6,7 +6,7 @@ only copies that into the store, and a worker computes the stage and deletes the
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -96,15 +96,22 @@ def is_uploaded(store: Store, node: Node) -> bool:
 
 def with_upload(store: Store, node: Node) -> Node:
     """An `imported` node that reads its upload from the store."""
+    return replace(node, args=(_Uploaded(store, node), *node.args[1:]))
 
-    def items() -> Iterator[Any]:
+
+@dataclass(frozen=True)
+class _Uploaded:
+    """Not a generator, which a stage that is called again would find half used."""
+
+    store: Store
+    node: Node
+
+    def __iter__(self) -> Iterator[Any]:
         for number in count():
-            part = store.load(_part(node, number))
+            part = self.store.load(_part(self.node, number))
             yield from part["items"]
             if part["is_last"]:
                 return
-
-    return replace(node, args=(items(), *node.args[1:]))
 
 
 def delete_upload(store: Store, node: Node) -> None:

@@ -67,6 +67,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             slots = {"inputs": value.inputs, "key": value.key, "_taken": None}
             return object.__new__, (Nodes,), (None, slots)
         if kind is np.ndarray:
+            if value.ndim == 1 and value.dtype.kind in "biuf" and value.flags.writeable:
+                return np.ndarray, (value.shape, value.dtype, bytearray(value.data))
             return NotImplemented
         if getattr(kind, "stays_with_submitter", False):
             return type(None), ()
