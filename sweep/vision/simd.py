@@ -235,10 +235,18 @@ def pack(builder: Any, low: Any, high: Any) -> Any:
 def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     """`sums + a.low * b.low + a.high * b.high`, for lanes that are pairs of 16-bit integers."""
     short, long = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    products = builder.mul(*(builder.sext(builder.bitcast(each, short), long) for each in (a, b)))
-    # LLVM knows this form as one instruction on x86.
-    low, high = (shuffle(builder, products, products, [*range(i, 2 * LANES, 2)]) for i in (0, 1))
-    return builder.add(sums, builder.add(low, high))
+    a, b = (builder.bitcast(each, short) for each in (a, b))
+    halves = [[*range(first, 2 * LANES, 2)] for first in (0, 1)]
+    # LLVM makes the first form x86's `pmaddwd`, and the second Arm's `smlal`.
+    if builder.module.triple.startswith("x86"):
+        products = builder.mul(builder.sext(a, long), builder.sext(b, long))
+        return builder.add(
+            sums, builder.add(*(shuffle(builder, products, products, h) for h in halves))
+        )
+    for half in halves:
+        factors = (builder.sext(shuffle(builder, each, each, half), _INTEGERS) for each in (a, b))
+        sums = builder.add(sums, builder.mul(*factors))
+    return sums
 
 
 def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
