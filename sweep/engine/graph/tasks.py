@@ -207,7 +207,11 @@ def pending(
     counts = Counter(name for (name, _), group in points.items() for _ in group)
     packs = []
     for (name, _), group in points.items():
-        nodes = list(group.values())
+        # Points with the same first input go together, since a worker keeps few prepared values.
+        alike = defaultdict(list)
+        for node in group.values():
+            alike[node.inputs[0].key if node.inputs else ""].append(node)
+        nodes = list(chain(*alike.values()))
         inputs = require(reads[nodes[0].key])
         for batch in _batches(nodes, counts[name]):
             distinct = {id(reads[node.key]): reads[node.key] for node in batch}
