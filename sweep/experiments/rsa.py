@@ -118,7 +118,7 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
         return [rdm_scores(model, *data, 0)]
 
     work = len(scored.subjects) * len(scored.rows) ** 2 / 2
-    seconds = work * (5e-7 + p.resamples * (2e-8 if p.method in ("spearman", "tau_a") else 1e-9))
+    seconds = work * (5e-7 + p.resamples * (1e-8 if p.method in ("spearman", "tau_a") else 1e-9))
     size = 4 * p.resamples * len(target.subjects)
     memory = 20 * len(target.subjects) * count**2 + 30 * p.resamples * count
     mean = mean_rdm(target.node).costing(1e-8 * work, disk=4 * count**2, memory=memory)
