@@ -9,6 +9,7 @@ from PIL import Image
 from small_sets import one, refusal, run, write_table
 
 import sweep
+from sweep.report.experiments.operator_search import ranks
 from sweep.vision.operators.boxes import operator_index
 from sweep.vision.operators.top_k import BINS, dissimilar, merge, top_k_of
 
@@ -197,6 +198,12 @@ def test_the_best_search_lists_what_the_full_one_does(client, tmp_path, params):
     }
     assert (best.histogram.sum("bin") == 100_000).all()
     np.testing.assert_allclose(best.histogram / 100_000, full.histogram / total, atol=0.005)
+
+
+def test_the_report_says_that_a_histogram_is_of_a_sample():
+    params = {"identities": 3, "images_per_identity": 2, "grid_shape": [7, 6], "search": "best"}
+    found = sweep.evaluate("operator_search", images="demo", **params)
+    assert "a seeded sample of 100,000 of the 172,578 operators" in ranks("it", found).caption
 
 
 def test_a_best_search_of_few_operators_counts_them_all(table):
