@@ -67,7 +67,9 @@ def stability(p: Stability, context: Context) -> list[Part]:
     memory = count * (4 * found.shape[0] * found.shape[1] + 40 * size)
     space = None if file else found.space
     point = bank_stability(space or found.stack, found.places, recipe).costing(
-        p.seconds(found.shape, count, size, scaled=bool(space)), disk=300 + 8 * size, memory=memory
+        5e-4 + p.seconds(found.shape, count, size, scaled=bool(space)),
+        disk=300 + 8 * size,
+        memory=memory,
     )
     if file:
         file.refuse_seen(images.entries)

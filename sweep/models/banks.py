@@ -144,7 +144,8 @@ class BankParameters(Parameters):
             support = min(support, 300)
         passes = 1 if self.comparison in (None, "difference") else 2
         reading = 0 if scaled else 4e-10 * images * math.prod(shape)
-        return passes * (2e-4 + reading + size * support * (5e-9 + 2.5e-11 * images))
+        each = 5e-9 + (7e-11 if scaled else 2.5e-11) * images
+        return passes * (2e-4 + reading + size * support * each)
 
 
 class Bank(BankParameters, OneSizeModel):
