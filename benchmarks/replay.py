@@ -28,11 +28,12 @@ def naps(p, context):
         if place not in nodes:
             name, seconds, after = steps[place]
             sources = sweep.Nodes(map(node, after))
-            nodes[place] = stages[name](place, seconds, sources).costing(seconds)
+            nodes[place] = stages[name](place, seconds, sources).costing(0)
         return nodes[place]
 
-    last = set(range(len(steps))).difference(*(after for _, _, after in steps))
-    return stage_named("last")(-1, 0, sweep.Nodes(map(node, sorted(last)))).costing(0)
+    # With no costs to go by, the driver keeps this order, which is the recorded one.
+    order = sorted(range(len(steps)), key=lambda place: steps[place][0] == "assemble")
+    return stage_named("last")(-1, 0, sweep.Nodes(map(node, order))).costing(0)
 """
 
 

@@ -153,14 +153,14 @@ def _steps(lines: list[dict[str, Any]], plan: Plan) -> list[Step]:
     first_keys = {key: task.keys[0] for task in plan.tasks for key in task.keys}
     waits = {each.name: set(map(first_keys.get, all_nodes([each]))) for each in plan.sweeps}
     places = {line[name]: n for n, line in enumerate(lines) for name in ("key", "subject")}
-    images = [line["key"] for line in lines if line["stage"] == "images"]
+    images = [n for n, line in enumerate(lines) if line["stage"] == "images"]
     steps = []
     for line in lines:
         after = waits[line["subject"]] if line["stage"] == "assemble" else line["after"]
-        after = after or (() if line["stage"] == "images" else images)
         own = [places[key] for key in after if key in places]
+        own = own or ([] if line["stage"] == "images" else [len(lines)])
         steps.append(Step(line["stage"], line["stop"] - line["start"], own))
-    return steps
+    return [*steps, Step("all_images", 0, images)]
 
 
 def _task_cost(lines: list[dict[str, Any]], cpu: float, span: float) -> float:
