@@ -23,7 +23,7 @@ sweeps:
       images_per_identity: 5
       grid_shape: [11, 9]
     grid:
-      rectified: [true, false]  # one pass serves both
+      rectified: [true, false]  # with `search: all`, one pass serves both
 
   faces:
     description: "Figure 7, left: face recognition from banks of 50 operators, and their kurtosis"
