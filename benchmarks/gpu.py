@@ -49,7 +49,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         found = ours(matcher)
         np.testing.assert_allclose(found[:24], c2_distances(images[:24], patches), atol=2e-5)
         agreement = np.corrcoef(theirs(model, 8).ravel(), np.sqrt(found).ravel())[0, 1]
-        with suppress(torch.OutOfMemoryError):
+        with suppress(RuntimeError):  # Too large a batch for the memory, or for 32-bit indices.
             for batch_size in 4, 8, 16, 32, 64, 128, 384:
                 times[batch_size] = _seconds(partial(theirs, model, batch_size), 2)
         best = min(times, key=times.__getitem__)

@@ -9,7 +9,7 @@ Estimate = dict[str, float]
 
 _SECONDS_PER_RESPONSE = 3.3e-9
 #: How much faster a GPU is than that core, roughly, and what PyTorch and CUDA hold on the host.
-_GPU_SPEED, _GPU_HOST_BYTES = 15, 1.5e9
+_GPU_SPEED, _GPU_HOST_BYTES = 15, 2e9
 
 
 def on_device(filters: Filters, seconds: float, disk: float, memory: float) -> Estimate:
