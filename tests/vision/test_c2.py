@@ -179,6 +179,17 @@ def test_a_large_map_takes_memory_for_itself_and_one_tile():
     assert peak < 4 * bands[0].nbytes + 10e6
 
 
+def test_large_maps_of_many_shapes_leave_little_behind():
+    matcher = Matcher(patches_from(smooth_maps(0), 1, 1))
+    matcher.nearest(smooth_maps(1))
+    tracemalloc.start()
+    for width in range(150, 170):
+        matcher.nearest([np.zeros((4, 150, width))])
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1.5e6
+
+
 def test_images_and_patches_come_as_arrays_or_lists():
     images = np.random.default_rng(0).integers(0, 256, (2, 30, 40))
     patches = patches_from(smooth_maps(0), 3, 4)

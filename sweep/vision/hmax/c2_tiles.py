@@ -3,7 +3,6 @@
 A tile fills a vector: lane 4i + j is the window i columns right of its corner, and j rows down.
 """
 
-from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import kernel, uncounted
-from sweep.vision.hmax.windows import Grid, Shapes, regions, shapes_of
+from sweep.vision.hmax.windows import Grid, Shapes, cached, regions, shapes_of
 from sweep.vision.simd import (
     LANES,
     full,
@@ -67,7 +66,7 @@ class Windows(NamedTuple):
     codes: IntArray  # (tile, pair, lane)
 
 
-@lru_cache(256)
+@cached
 def tiles_of(shapes: Shapes, grids: tuple[Grid, ...] | None) -> tuple[IntArray, IntArray]:
     """A table of tiles, none of which spans two groups of `regions`, and each group's cells."""
     groups, members = regions(shapes, grids)

@@ -3,13 +3,17 @@
 There is a window at each position of C1. They are numbered by band, then row, then column.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _LARGEST = 1e12  # Sums of squares must fit float32.
 
@@ -32,7 +36,18 @@ class Regions(NamedTuple):
         return np.column_stack([least[groups].min(axis=0) for groups in self.members])
 
 
-@lru_cache(256)
+def cached(function: Callable[P, R]) -> Callable[P, R]:
+    """Keep the results of a function of `Shapes`: many for small images, and few for large ones."""
+    small, large = lru_cache(256)(function), lru_cache(2)(function)
+
+    @wraps(function)
+    def call(shapes: Shapes, *rest: Any) -> R:
+        return (small if sum(map(math.prod, shapes)) < 20_000 else large)(shapes, *rest)
+
+    return cast("Callable[P, R]", call)
+
+
+@cached
 def regions(shapes: Shapes, grids: tuple[Grid, ...] | None = None) -> Regions:
     """The cells of some grids; see `Matcher.regional`."""
     last, half = len(shapes) - 1, len(shapes) // 2
