@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # The most that a joined task holds of prepared values, and again of blocks.
 _MOST_BYTES = 128 * 2**20
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 2.0, 16.0
-_FEWEST_TASKS, _AMPLE_TASKS = 8, 64
+_FEWEST_TASKS, _AMPLE_TASKS = 8, 24
 
 
 def joined(blocks: list[Task]) -> list[Task]:
