@@ -9,11 +9,10 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat, savemat
 
 from benchmarks.hmax import read, untuned_dictionary, untuned_files
+from benchmarks.peer import peer_patches
 from benchmarks.timing import Bench, Row, seconds_of
-from sweep.images import write_patches
 from sweep.vision import Filters, c2_distances
 
 _BLOCK = 96  # The most images in one of a sweep's tasks.
@@ -42,9 +41,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     dictionary = untuned_dictionary(bench)
     for size in 10_000, 1000:
         patches = [group[: size // 4] for group in dictionary]
-        write_patches(file := bench.fresh(".mat"), patches, layout="georgetown")
-        saved = loadmat(file)  # The peer needs whole numbers, as MATLAB's own `save` would leave.
-        savemat(file, {"patches": saved["patches"], "patchSizes": saved["patchSizes"].astype(int)})
+        file = peer_patches(bench, patches)
         matcher, model, times = gpu.Matcher(patches), peer(file).cuda(), {}
         found = ours(matcher)
         np.testing.assert_allclose(found[:24], c2_distances(images[:24], patches), atol=2e-5)

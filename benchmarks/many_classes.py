@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import sweep
-from benchmarks.release import _side_by_side
+from benchmarks.release import side_by_side
 from benchmarks.timing import Bench, Row
 
 
@@ -26,6 +26,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     spec = {"experiment": "categorization", "images": folder, "params": params}
     file, stores = bench.pipeline(spec), [bench.fresh(".zarr") for _ in range(2)]
     words = [("run", file, "--store", store, "--workers", 1) for store in stores]
-    seconds = _side_by_side([sys.executable, bench.release_python], words)
+    seconds = side_by_side([sys.executable, bench.release_python], words)
     np.testing.assert_array_equal(*(sweep.open(store)["it"].confusion for store in stores))
     yield Row(f"{classes:,} classes of 10 images, SVM", "the release", *seconds, 5)

@@ -13,6 +13,7 @@ from benchmarks.hmax import read, untuned_dictionary, untuned_files
 from benchmarks.timing import SWEEP, Bench, Row, command, seconds_of
 from sweep.images import write_patches
 from sweep.vision import c2_distances
+from sweep.vision.arrays import FloatArray
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -28,10 +29,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     c2_distances(images[:1], dictionary[0])  # Loads the compiled kernels.
     for size, target in (10_000, 60), (1000, 25):
         patches, out = [group[: size // 4] for group in dictionary], bench.fresh(".npz")
-        write_patches(file := bench.fresh(".mat"), patches, layout="georgetown")
-        saved = loadmat(file)  # The peer needs whole numbers, as MATLAB's own `save` would leave.
-        savemat(file, {"patches": saved["patches"], "patchSizes": saved["patchSizes"].astype(int)})
-
+        file = peer_patches(bench, patches)
         script = Path(__file__).with_name("peer_process.py")
         whole = command(bench.peer_python, "-P", script, bench.peer, file, folder, out).seconds
         theirs = np.load(out)
@@ -48,3 +46,10 @@ def measure(bench: Bench) -> Iterator[Row]:
         ours = min(command(*words, "--out", out).seconds for _ in range(2))
         job = f"`sweep features`, {len(images)} images, {size:,} patches, whole process"
         yield Row(job, "pytorch_hmax", ours, whole, 4)
+
+
+def peer_patches(bench: Bench, patches: list[FloatArray]) -> Path:
+    write_patches(file := bench.fresh(".mat"), patches, layout="georgetown")
+    saved = loadmat(file)  # The peer needs whole numbers, as MATLAB's own `save` would leave.
+    savemat(file, {"patches": saved["patches"], "patchSizes": saved["patchSizes"].astype(int)})
+    return file

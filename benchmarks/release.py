@@ -39,7 +39,7 @@ def measure(bench: Bench) -> Iterator[Row]:
                 if size == "small":
                     seconds.append(list(map(_wall_seconds, pythons, words)))
                 else:
-                    seconds.append(_side_by_side(pythons, words))
+                    seconds.append(side_by_side(pythons, words))
             compare(*stores)
             yield Row(f"`{experiment}`, {size}", "the release", *np.min(seconds, 0), _NO_SLOWER)
 
@@ -48,7 +48,7 @@ def _wall_seconds(python: str, words: tuple[object, ...]) -> float:
     return command(python, "-P", "-m", "sweep", *words).seconds
 
 
-def _side_by_side(pythons: Iterable[str], words: Iterable[tuple[object, ...]]) -> list[float]:
+def side_by_side(pythons: Iterable[str], words: Iterable[tuple[object, ...]]) -> list[float]:
     with ThreadPoolExecutor() as pool:
         return list(pool.map(_cpu_seconds, pythons, words))
 

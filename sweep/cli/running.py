@@ -144,15 +144,13 @@ def cancel(store: str) -> None:
 
 
 def _make_plan(**given: Any) -> Plan:
+    from sweep.engine.graph.collection import without_collection
     from sweep.report.text import printable
 
-    gc.disable()
-    try:
+    with without_collection():
         made = sweep.plan(**given)
-    finally:
         # The plan lasts as long as the command, so the collector need never go through it.
         gc.freeze()
-        gc.enable()
     for name, reason in made.skipped.items():
         click.echo(printable(f"Skipped {name}: {reason}"), err=True)
     return made

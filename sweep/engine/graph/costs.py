@@ -81,7 +81,7 @@ def seconds(plan: Plan, threads: int) -> float:
     for task in plan.tasks:
         own = _TASK_SECONDS + sum(_cost(node).seconds for node in task.nodes)
         start = max((ends.get(node.key, 0.0) for node in task.inputs), default=0.0)
-        ends |= dict.fromkeys(task.keys[:1] if task.is_pack else task.keys, start + own)
+        ends |= dict.fromkeys(task.written, start + own)
         shared += own
         serial += _NODE_SECONDS * len(task.nodes)
     shared += sum(_cost(node).seconds for node in plan.reads if not node.is_stored)

@@ -143,6 +143,11 @@ class Task:
         return [node.key for node in self.nodes]
 
     @property
+    def written(self) -> list[str]:
+        """A key for each object that it writes: every block's, or a pack's first point's."""
+        return [self.nodes[0].key] if self.is_pack else self.keys
+
+    @property
     def path(self) -> str:
         if self.is_pack:
             return f"{PACKS}/{self.stage}/{content_key(self.keys)}"

@@ -258,7 +258,7 @@ def _longest_first(tasks: list[Task]) -> list[Task]:
     following: dict[str, float] = defaultdict(float)
     lengths: dict[tuple[str, bool], float] = {}
     for task in reversed(tasks):
-        keys = task.keys[:1] if task.is_pack else task.keys
+        keys = task.written
         seconds = task.cost.seconds + max(following[key] for key in keys)
         lengths |= {(key, task.is_pack): seconds for key in keys}
         for node in task.inputs:
