@@ -10,6 +10,8 @@ import click
 from sweep.cli import (
     browsing,
     clustering,
+    effects,
+    exporting,
     extracting,
     options,
     predicting,
@@ -29,7 +31,7 @@ def sweep(context: click.Context) -> None:
         options.bar_dask_arrays()
 
 
-for module in (running, browsing, extracting, predicting, starting, upkeep):
+for module in (running, browsing, exporting, effects, extracting, predicting, starting, upkeep):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             sweep.add_command(command)

@@ -1,7 +1,9 @@
 """Options that several commands take."""
 
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -12,6 +14,8 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 #: The context's object when the command has the process to itself, and is not called by a program.
 OWN_PROCESS = "own process"
+#: How many rows of one table are printed, unless `--rows` asks for more.
+ROWS = 200
 
 
 def together(*options: Decorator) -> Decorator:
@@ -61,3 +65,48 @@ data = click.option(
     "--data", multiple=True, metavar="NAME=PATH", callback=_copies, help="Where a named set lies."
 )
 force = click.option("--force", is_flag=True, help="Replace FILE if it is there.")
+where = click.option(
+    "--where",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Select by a label, as in sigma=2, sigma=2,4, sigma!=2 or 'bank<5'.",
+)
+variable = click.option("--var", "variable", metavar="NAME", help="Default: the first measure.")
+query = together(
+    click.option(
+        "--var",
+        "names",
+        multiple=True,
+        metavar="NAME",
+        help="Take this variable. Default: the sweep's measures.",
+    ),
+    where,
+    click.option(
+        "--mean",
+        multiple=True,
+        metavar="REPLICATE",
+        help="Average over it, with standard error, 95% interval and count.",
+    ),
+    click.option(
+        "--over",
+        multiple=True,
+        metavar="DIMENSION",
+        help="The same for any dimension whose values are a sample, such as category.",
+    ),
+    click.option(
+        "--top",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Keep the N cells where the first variable is highest.",
+    ),
+    click.option("--bottom", type=click.IntRange(1), metavar="N", help="Or lowest."),
+)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print warnings without Python's file names and source lines."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for each in caught:
+        click.echo(f"Warning: {each.message}", err=True)
