@@ -11,6 +11,7 @@ from .datasets.image_sets import load_images as load_images
 from .datasets.splits import SplitParameters as SplitParameters
 from .datasets.splits import split_images as split_images
 from .engine.graph.experiment import Context as Context
+from .engine.graph.experiment import Items as Items
 from .engine.graph.experiment import Labels as Labels
 from .engine.graph.experiment import Mosaic as Mosaic
 from .engine.graph.experiment import Parameters as Parameters

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -151,6 +152,52 @@ class TrainingParameters(Parameters):
 
 
 @dataclass(frozen=True, slots=True)
+class Items:
+    """The test items that a score is a mean over, so that its interval can hold for new items.
+
+    Give it to the score's `sweep.Variable`. Every field but `sample` and `folds` names another
+    variable of the same result.
+
+    Parameters
+    ----------
+    outcomes
+        The outcome of each item, such as 1 for a right answer and 0 for a wrong one. It has the
+        score's dimensions, and then one dimension of items. NaN marks an item that was not
+        tested. If the score is no plain mean, as a correlation is not, store its jackknife
+        pseudo-values.
+    index
+        The place of each item in the image set, if points test different images. `classes` and
+        `unit` are then looked up at these places, unless they have the items' own dimension.
+    classes
+        The class of each item, if the score is the mean of the classes' own means.
+    unit
+        The person or group that each item belongs to, if whole people or groups were sampled.
+        An item whose unit is empty text, or a negative number, stands alone.
+    sample
+        The word for one unit in captions and for `--over`.
+    training
+        The places of the training images in the image set.
+    folds
+        Each item was predicted from the other items, by cross-validation within the point.
+
+    Examples
+    --------
+    >>> variables = {
+    ...     "accuracy": sweep.Variable("fraction correct", items=sweep.Items("correct")),
+    ...     "correct": sweep.Variable("whether the answer was right", ("test",)),
+    ... }
+    """
+
+    outcomes: str
+    index: str = ""
+    classes: str = ""
+    unit: str = ""
+    sample: str = "image"
+    training: str = ""
+    folds: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Variable:
     """One variable of a result.
 
@@ -167,6 +214,8 @@ class Variable:
         Let a point leave it out. Otherwise such a point fails.
     index
         It holds places along another dimension, and so stays an integer when padded.
+    items
+        For a score, the test items that it is a mean over. See `sweep.Items`.
 
     Examples
     --------
@@ -180,10 +229,14 @@ class Variable:
     ragged: bool = False
     optional: bool = False
     index: bool = False
+    items: Items | None = None
 
     @property
     def attrs(self) -> dict[str, str]:
-        return {"long_name": self.description} | ({"units": self.units} if self.units else {})
+        # The items are JSON text, since an attribute in a NetCDF file cannot be a mapping.
+        items = json.dumps(asdict(self.items)) if self.items else ""
+        optional = {"units": self.units, "items": items}
+        return {"long_name": self.description} | {k: text for k, text in optional.items() if text}
 
 
 class Mosaic:
