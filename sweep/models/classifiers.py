@@ -28,6 +28,7 @@ def classify(
     """A node whose value is the predicted label of each test image.
 
     Features are standardised by the training images. Each part of a combination weighs the same.
+    The SVM and ridge treat the classes equally, however many training images each class has.
 
     Parameters
     ----------
@@ -91,7 +92,7 @@ def gram_matrices(shards: Sequence[FloatArray], n_train: int, n_images: int) -> 
     return [k.astype(np.float32) if max(k.max(), -k.min()) < 1e38 else k for k in kernels]
 
 
-@stage(version=1, kind="inline")
+@stage(version=2, kind="inline")
 def predictions(
     parts: Sequence[list[FloatArray]],
     weights: Sequence[float],

@@ -2,15 +2,22 @@
 
 The linear ones work from inner products between images. Those add up over shards of features,
 so the features never have to be in memory together.
+
+Classes are scored equally, so the SVM and ridge that name a class also train on them equally: each
+class has the same total weight, and `_boundary_shifts` removes the bias that weights leave.
+Detectors need neither, since their measures try every threshold.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.pairwise import PairwiseSVM
 
 if TYPE_CHECKING:
     from sklearn.svm import SVC
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
 # Columns standardised at once: the copies stay small, and float32 sums stay short.
 _COLUMNS = 1024
 _MANY_PRODUCTS = 2e8
+_FOLDS = 5
 
 
 class Kernels(NamedTuple):
@@ -134,20 +142,13 @@ def class_scores(
     squared distance to the class. Only the SVM, which votes, may predict another than the highest.
     """
     classes, codes = _classes(len(kernels.train), labels)
-    is_member = codes[:, None] == np.arange(len(classes))
-    if classifier == "ridge":
-        return _ridge(kernels, np.where(is_member, 1.0, -1.0), setting)
     if classifier == "nearest":
         nearness = 2 * kernels.test - kernels.train.diagonal() - kernels.test_diagonal[:, None]
-        return np.column_stack([nearness[:, members].max(axis=1) for members in is_member.T])
-    support, _, dual, offsets = _pairs(_fit_svm(kernels, labels, setting))
-    # The decision values are linear in the kernel, so their mean needs no value for each pair.
-    own, rows = codes[support], np.arange(len(dual))
-    weights = np.zeros((len(support), len(classes)))
-    signed = np.where(rows < own[:, None], dual.T, -dual.T)
-    weights[~is_member[support]], weights[is_member[support]] = signed.ravel(), -signed.sum(axis=1)
-    intercepts = np.triu(offsets).sum(axis=1) - np.tril(offsets).sum(axis=1)
-    return np.asarray((kernels.test[:, support] @ weights + intercepts) / len(dual))
+        return np.column_stack([nearness[:, codes == c].max(axis=1) for c in range(len(classes))])
+    if classifier == "svm":
+        return _balanced_svm(kernels.train, codes, setting).mean_margins(kernels.test)
+    shifts = _boundary_shifts(kernels.train, codes, partial(_ridge_margins, alpha=setting))
+    return np.asarray(_class_ridge(kernels.train, codes, kernels.test, setting) - shifts.mean(1))
 
 
 def predict(
@@ -165,22 +166,46 @@ def predict(
     return np.asarray(np.asarray(labels)[nearest])
 
 
+def predict_with_scores(
+    classifier: Literal["svm", "ridge", "nearest"],
+    kernels: Kernels,
+    labels: ArrayLike,
+    setting: float,
+) -> tuple[NDArray[Any], FloatArray]:
+    """The labels of `predict`, and scores (test, class) that are highest for those labels.
+
+    The scores are `class_scores`, except for the SVM. There a class scores the number of pairs that
+    it wins, plus or minus up to 1/4 for its mean margin. The predicted class gets 1/2 more, which
+    settles a tie in the votes.
+    """
+    if classifier != "svm":
+        rule = classifier, kernels, labels, setting
+        return predict(*rule), class_scores(*rule)
+    classes, codes = _classes(len(kernels.train), labels)
+    svm = _balanced_svm(kernels.train, codes, setting)
+    winners, margins = svm.winners(kernels.test), svm.mean_margins(kernels.test)
+    votes = np.array([svm.votes(products) for products in kernels.test], float)
+    is_winner = winners[:, None] == np.arange(len(classes))
+    # A margin that is zero but for rounding may have been counted for the other class.
+    votes = np.minimum(votes, votes[is_winner][:, None])
+    return classes[winners], votes + is_winner / 2 + margins / (4 + 4 * abs(margins))
+
+
 def svm_scores(kernels: Kernels, is_target: ArrayLike, *, cost: float = 1.0) -> FloatArray:
     """Decision values (test,) of a linear SVM with C = `cost`; targets score high."""
-    svm = _fit_svm(kernels, np.asarray(is_target, bool), cost)
+    _, codes = _classes(len(kernels.train), np.asarray(is_target, bool))
+    svm = _fit_svm(kernels.train, codes, cost, class_weight=None)
     scores: FloatArray = kernels.test[:, svm.support_] @ svm.dual_coef_[0] + svm.intercept_[0]
     return scores
 
 
 def svm_predict(kernels: Kernels, labels: ArrayLike, *, cost: float = 1.0) -> NDArray[Any]:
     """Labels (test,) by the votes of one linear SVM for each pair of classes."""
-    svm = _fit_svm(kernels, labels, cost)
+    classes, codes = _classes(len(kernels.train), labels)
     # libsvm decides every pair for every image. Until that takes long, it saves loading a kernel.
-    if kernels.test.size * len(svm.classes_) < _MANY_PRODUCTS:
-        return np.asarray(svm.predict(kernels.test))
-    from sweep.vision.votes import most_votes
-
-    return np.asarray(svm.classes_[most_votes(kernels.test, *_pairs(svm))])
+    if _is_balanced(codes) and kernels.test.size * len(classes) < _MANY_PRODUCTS:
+        return np.asarray(classes[_fit_svm(kernels.train, codes, cost).predict(kernels.test)])
+    return np.asarray(classes[_balanced_svm(kernels.train, codes, cost).winners(kernels.test)])
 
 
 def ridge_scores(kernels: Kernels, is_target: ArrayLike, *, alpha: float = 1.0) -> FloatArray:
@@ -190,11 +215,11 @@ def ridge_scores(kernels: Kernels, is_target: ArrayLike, *, alpha: float = 1.0) 
     of features that vary, so one `alpha` suits dictionaries of any size.
     """
     _, codes = _classes(len(kernels.train), np.asarray(is_target, bool))
-    return _ridge(kernels, 2.0 * codes - 1, alpha)
+    return _ridge(kernels.train, 2.0 * codes - 1, kernels.test, alpha)
 
 
 def ridge_predict(kernels: Kernels, labels: ArrayLike, *, alpha: float = 1.0) -> NDArray[Any]:
-    """Labels (test,) by the highest of each class's `ridge_scores` against the rest."""
+    """Labels (test,) by ridge regression of each class against the rest."""
     return np.asarray(np.unique(labels)[class_scores("ridge", kernels, labels, alpha).argmax(1)])
 
 
@@ -235,31 +260,94 @@ def _classes(count: int, labels: ArrayLike) -> tuple[NDArray[Any], IntArray]:
     return classes, codes
 
 
-def _fit_svm(kernels: Kernels, labels: ArrayLike, cost: float) -> "SVC":
+def _is_balanced(codes: IntArray) -> bool:
+    return not np.ptp(np.bincount(codes))
+
+
+def _boundary_shifts(
+    train: FloatArray,
+    codes: IntArray,
+    margins: Callable[[FloatArray, IntArray, FloatArray], FloatArray],
+) -> FloatArray:
+    """How far a classifier favours each class over each other because of their sizes.
+
+    With many features, any training set can be separated, so weights on the classes change
+    nothing, and nearly every new image falls on the side of the larger class. Cross-validation
+    within the training images measures that: a fair boundary lies halfway between the mean margins
+    of two classes' held-out images. The shift shrinks to zero as the classes' sizes become equal,
+    and as the smaller class comes down to one image, which cannot be held out.
+
+    `margins(train, codes, means)` fits a classifier, and returns the margin (class, other class) of
+    each class's row of `means` in favour of that class.
+    """
+    sizes = np.bincount(codes)
+    found = np.zeros((len(sizes), len(sizes)))
+    if _is_balanced(codes):
+        return found
+    # Dealing the images by their length makes the folds independent of the order of the rows.
+    folds = np.lexsort((train.diagonal(), codes)).argsort() % _FOLDS
+    for fold in range(_FOLDS):
+        is_held = (folds == fold) & (sizes[codes] > 1)
+        members = codes[is_held] == np.arange(len(sizes))[:, None]
+        counts = members.sum(axis=1, keepdims=True)
+        # Margins are linear in the kernel, so the mean of a class's rows gives its mean margin.
+        means = members @ train[np.ix_(is_held, ~is_held)] / np.maximum(counts, 1)
+        found += counts * margins(train[np.ix_(~is_held, ~is_held)], codes[~is_held], means)
+    found /= sizes[:, None]
+    fewer, more = np.minimum.outer(sizes, sizes), np.maximum.outer(sizes, sizes)
+    return np.asarray((found - found.T) / 2 * (1 - fewer / more) * (1 - 1 / fewer))
+
+
+def _fit_svm(
+    train: FloatArray, codes: IntArray, cost: float, class_weight: str | None = "balanced"
+) -> "SVC":
     from sklearn.svm import SVC
 
-    _classes(len(kernels.train), labels)
     # A seed of its own keeps the fit from drawing on NumPy's global generator.
-    return SVC(kernel="precomputed", C=cost, random_state=0).fit(kernels.train, labels)
+    svm = SVC(kernel="precomputed", C=cost, class_weight=class_weight, random_state=0)
+    return svm.fit(train, codes)
 
 
-def _pairs(svm: "SVC") -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
-    """A fit as `most_votes` takes it. A pair's decision value favours its first class."""
-    count = len(svm.classes_)
-    sign, offsets = 1 if count > 2 else -1, np.zeros((count, count))  # scikit-learn reverses two.
-    offsets[np.triu_indices(count, 1)] = sign * svm.intercept_
-    return svm.support_, np.cumsum([0, *svm.n_support_]), sign * svm.dual_coef_, offsets + offsets.T
+def _balanced_svm(train: FloatArray, codes: IntArray, cost: float) -> PairwiseSVM:
+    def fit(train: FloatArray, codes: IntArray) -> PairwiseSVM:
+        return PairwiseSVM.of(_fit_svm(train, codes, cost))
+
+    shifts = _boundary_shifts(train, codes, lambda k, y, means: fit(k, y).own_margins(means))
+    svm = fit(train, codes)
+    return replace(svm, intercepts=svm.intercepts - shifts)
 
 
-def _ridge(kernels: Kernels, targets: FloatArray, alpha: float) -> FloatArray:
+def _class_ridge(train: FloatArray, codes: IntArray, test: FloatArray, alpha: float) -> FloatArray:
+    """Estimates (test, class) of +1 for a class and −1 for the rest. Classes weigh the same."""
+    sizes = np.bincount(codes)
+    targets = np.where(codes[:, None] == np.arange(len(sizes)), 1.0, -1.0)
+    return _ridge(train, targets, test, alpha, sizes.mean() / sizes[codes])
+
+
+def _ridge_margins(
+    train: FloatArray, codes: IntArray, means: FloatArray, alpha: float
+) -> FloatArray:
+    scores = _class_ridge(train, codes, means, alpha)
+    return scores.diagonal()[:, None] - scores
+
+
+def _ridge(
+    train: FloatArray,
+    targets: FloatArray,
+    test: FloatArray,
+    alpha: float,
+    weights: FloatArray | float = 1.0,
+) -> FloatArray:
     from scipy.linalg import cho_factor, cho_solve
 
     if not 0 < alpha < np.inf:
         raise ValueError(f"alpha must be a positive number, not {alpha}")
-    system = kernels.train.copy(order="F")
-    system[np.diag_indices_from(system)] += alpha * (system.diagonal().mean() or 1.0)
-    # The features are centred, so the intercept is the targets' mean.
-    intercept = targets.mean(axis=0)
-    dual = cho_solve(cho_factor(system, overwrite_a=True), targets - intercept)
-    scores: FloatArray = kernels.test @ dual + intercept
+    system = train.copy(order="F")
+    system[np.diag_indices_from(system)] += alpha * (system.diagonal().mean() or 1.0) / weights
+    factor = cho_factor(system, overwrite_a=True)
+    # The features are centred, so with equal weights the intercept is the targets' mean. Otherwise
+    # it is the value that makes the dual coefficients sum to zero.
+    shares = cho_solve(factor, np.ones(len(train))) if np.ptp(weights) else None
+    intercept = np.average(targets, axis=0, weights=shares)
+    scores: FloatArray = test @ cho_solve(factor, targets - intercept) + intercept
     return scores

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from sweep.vision.classifiers import (
     detection_scores,
     final_kernels,
     kernel_matrices,
+    predict_with_scores,
     ridge_predict,
     standardize,
     svm_predict,
@@ -34,6 +36,12 @@ def features():
     values = rng.normal(size=(120, 30)) + 0.4 * rng.normal(size=(10, 30))[LABELS]
     values[TRAIN, 0] = 0.1
     return values * rng.uniform(0.01, 100, 30) + 50
+
+
+@pytest.fixture
+def unshifted(monkeypatch):
+    """Weights on the classes alone, as scikit-learn has them."""
+    monkeypatch.setattr(classifiers, "_boundary_shifts", lambda *_, **__: np.zeros((1, 1)))
 
 
 def detect(classifier, features, is_target=IS_TARGET, setting=1):
@@ -84,9 +92,13 @@ def test_detection_equals_the_estimator_on_features(features, classifier, settin
 
 @pytest.mark.parametrize(
     ("predict", "twin"),
-    [(svm_predict, SVC(kernel="linear")), (ridge_predict, RidgeClassifier(alpha=N_VARYING))],
+    [
+        (partial(svm_predict, cost=0.01), SVC(kernel="linear", C=0.01, class_weight="balanced")),
+        (ridge_predict, RidgeClassifier(alpha=N_VARYING, class_weight="balanced")),
+    ],
 )
-def test_many_classes_equal_the_estimator_on_features(features, predict, twin):
+@pytest.mark.usefixtures("unshifted")
+def test_many_classes_equal_the_weighted_estimator_on_features(features, predict, twin):
     expected = scaled(twin).fit(features[TRAIN], LABELS[TRAIN]).predict(features[TEST])
     predicted = predict(kernel_matrices([features], TRAIN, TEST), LABELS[TRAIN])
     np.testing.assert_array_equal(predicted, expected)
@@ -153,19 +165,69 @@ def test_class_scores_are_mean_margins_or_least_distances():
     np.testing.assert_allclose(class_scores("svm", kernels, labels, 1).T, margins, atol=0.01)
     least = [cdist(test, train[labels == c], "sqeuclidean").min(axis=1) for c in range(3)]
     np.testing.assert_allclose(-class_scores("nearest", kernels, labels, 0).T, least)
-    of_two = class_scores("svm", kernels, labels == 1, 1)
-    np.testing.assert_allclose(of_two, np.outer(svm_scores(kernels, labels == 1), [-1, 1]))
+    halves = np.arange(30) % 2
+    of_two = class_scores("svm", kernels, halves, 1)
+    np.testing.assert_allclose(of_two, np.outer(svm_scores(kernels, halves), [-1, 1]))
+
+
+def unequal_classes(sizes, columns, distance):
+    """Gaussian classes whose means are `distance` apart, with 300 test images in each."""
+    count = len(sizes)
+    labels, truth = np.arange(count).repeat(sizes), np.arange(count).repeat(300)
+    rng = np.random.default_rng(0)
+    means = np.linalg.qr(rng.normal(size=(columns, count)))[0].T * distance / 2**0.5
+    features = means[[*labels, *truth]] + rng.normal(size=(len(labels) + len(truth), columns))
+    kernels = kernel_matrices([features], *np.split(np.arange(len(features)), [len(labels)]))
+    return kernels, labels, truth
+
+
+@pytest.mark.parametrize("classifier", ["svm", "ridge"])
+@pytest.mark.parametrize(
+    ("sizes", "columns", "distance"),
+    [([380, 20], 16, 1.5), ([380, 20], 1000, 3), ([20, 200, 60], 1000, 5)],
+)
+def test_a_rare_class_is_recognised_about_as_often_as_a_common_class(
+    classifier, sizes, columns, distance
+):
+    kernels, labels, truth = unequal_classes(sizes, columns, distance)
+    is_right = classifiers.predict(classifier, kernels, labels, 1) == truth
+    assert is_right.reshape(len(sizes), -1).mean(axis=1).min() > 0.6
+
+
+@pytest.mark.parametrize("classifier", ["svm", "ridge"])
+def test_the_order_of_unequal_classes_images_does_not_matter(classifier):
+    kernels, labels, _ = unequal_classes([1, 2, 30, 9], 40, 3)
+    order = np.random.default_rng(0).permutation(len(labels))
+    shuffled = kernels._replace(train=kernels.train[order][:, order], test=kernels.test[:, order])
+    np.testing.assert_allclose(
+        class_scores(classifier, shuffled, labels[order], 1),
+        class_scores(classifier, kernels, labels, 1),
+        atol=0.01,
+    )
+
+
+def test_the_svms_scores_are_its_votes_and_the_highest_is_its_label():
+    kernels, labels, _ = unequal_classes([4] * 8, 10, 1)
+    svm = SVC(kernel="precomputed").fit(kernels.train, labels)
+    votes = svm.decision_function(kernels.test).round()
+    assert (np.sort(votes)[:, -1] == np.sort(votes)[:, -2]).sum() > 100
+    predicted, scores = predict_with_scores("svm", kernels, labels, 1)
+    np.testing.assert_array_equal(predicted, svm.predict(kernels.test))
+    np.testing.assert_array_equal(scores.argmax(axis=1), predicted)
+    np.testing.assert_array_equal(np.floor(scores + 0.25), votes)
 
 
 @pytest.mark.parametrize("count", [2, 3, 40])
 @pytest.mark.parametrize("levels", [1, 2, 1000])
+@pytest.mark.usefixtures("unshifted")
 def test_deciding_few_pairs_gives_libsvms_votes_and_ties(count, levels, monkeypatch):
     monkeypatch.setattr(classifiers, "_MANY_PRODUCTS", 0)
     rng = np.random.default_rng(count)
     labels = rng.permutation(np.arange(count).repeat(rng.integers(1, 6, count))) * 3
     features = rng.integers(0, levels, (len(labels) + 300, 4))
     kernels = kernel_matrices([features], *np.split(np.arange(len(features)), [len(labels)]))
-    expected = SVC(kernel="precomputed").fit(kernels.train, labels).predict(kernels.test)
+    svm = SVC(kernel="precomputed", class_weight="balanced").fit(kernels.train, labels)
+    expected = svm.predict(kernels.test)
     np.testing.assert_array_equal(svm_predict(kernels, labels), expected)
 
 
