@@ -66,7 +66,7 @@ class Cohort:
         pixels = images.pixels(rows)
         if seen:
             is_copy = images.copies(rows, images.digests(sorted(seen.all_rows)))
-            node = held_out_differences(images.pick(rows), len(self), is_copy, grid)
+            node = held_out_differences(images.pick(rows), self.names, is_copy, grid)
         else:
             node = search_differences(images.pick(rows), len(self), grid)
         return node.costing(
@@ -74,16 +74,16 @@ class Cohort:
         )
 
 
-@stage(version=1)
+@stage(version=2)
 def held_out_differences(
-    images: Sequence[FloatArray], people: int, is_copy: BoolArray, grid: tuple[int, int]
+    images: Sequence[FloatArray], names: Sequence[str], is_copy: BoolArray, grid: tuple[int, int]
 ) -> dict[str, Any]:
-    """The `count` of people who have no copy of a searched image, and their `differences`."""
-    is_new = ~is_copy.reshape(people, -1).any(axis=1)
-    if (count := int(is_new.sum())) < 2:
-        return {"count": 0, "differences": None}
-    kept = list(compress(images, is_new.repeat(len(images) // people)))
-    return {"count": count, "differences": search_differences.function(kept, count, grid)}
+    """The `names` of the people who have no copy of a searched image, and their `differences`."""
+    is_new = ~is_copy.reshape(len(names), -1).any(axis=1)
+    if len(new := list(compress(names, is_new.flat))) < 2:
+        return {"names": [], "differences": None}
+    kept = list(compress(images, is_new.repeat(len(images) // len(names))))
+    return {"names": new, "differences": search_differences.function(kept, len(new), grid)}
 
 
 @stage(version=1)

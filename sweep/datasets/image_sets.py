@@ -32,6 +32,7 @@ IMAGE_VARIABLES = {
     "image": Variable("the image's path within its set", ("image",)),
     "label": Variable("the image's class", ("image",)),
     "condition": Variable("the image's condition", ("image",)),
+    "group": Variable("the image's group, or empty text if it has none", ("image",)),
 }
 
 
@@ -198,6 +199,7 @@ class ImageBlocks:
             image=[entry.name for entry in entries],
             label=[entry.label for entry in entries],
             condition=[entry.condition for entry in entries],
+            group=[entry.group for entry in entries],
         )
 
 

@@ -17,6 +17,7 @@ from sweep.datasets.image_sets import ImageBlocks, SubsetParameters, is_among, l
 from sweep.datasets.pools import Conditions, Pool, Pools, deal_groups, pools_of
 from sweep.engine.graph.experiment import (
     Context,
+    Items,
     Replicate,
     TrainingParameters,
     Validation,
@@ -304,6 +305,11 @@ def scored_images(rows: IntArray, is_copy: BoolArray) -> dict[str, Any]:
         raise DataError("every test image is a copy of a training image. Remove the copies.")
     train, test = np.split(rows.astype(np.int32), [len(rows) - len(is_copy)])
     return {"copies": is_copy.sum(), "test_image": test[~is_copy], "train_image": train}
+
+
+def image_items(outcomes: str, classes: str) -> Items:
+    """Declare a score's items in a result that has the `SPLIT_VARIABLES` and `IMAGE_VARIABLES`."""
+    return Items(outcomes, "test_image", classes, unit="group", training="train_image")
 
 
 def refuse_large_training_set(count: int) -> None:

@@ -12,6 +12,7 @@ from sweep.datasets.splits import (
     SPLIT_VARIABLES,
     Split,
     SplitParameters,
+    image_items,
     scored_images,
     split_images,
 )
@@ -36,9 +37,13 @@ class CategorizationParameters(ModelParameters, SplitParameters):
     distance from their mean; 0.2 is a good start. Null is linear."""
 
 
+_ITEMS = image_items("correct", "label")
 VARIABLES = {
-    "accuracy": Variable("mean of the classes' accuracies", optional=True),
-    "validation_accuracy": Variable("the same, on validation images", optional=True),
+    "accuracy": Variable("mean of the classes' accuracies", optional=True, items=_ITEMS),
+    "validation_accuracy": Variable("the same, on validation images", optional=True, items=_ITEMS),
+    "correct": Variable(
+        "1 if the test image was classified correctly, else 0", ("test",), ragged=True
+    ),
     "chance": Variable("accuracy of guessing"),
     "untested_classes": Variable("classes that were trained on, and have no image to score"),
     "confusion": Variable("scored images", ("true_class", "predicted_class")),
@@ -72,7 +77,7 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
     return [node, labels, images.labels, *features.provenance]
 
 
-@stage(version=2)
+@stage(version=3)
 def categorize(
     predicted: NDArray[Any],
     truth: NDArray[Any],
@@ -87,6 +92,7 @@ def categorize(
     counts = confusion(truth, predicted, len(classes))
     return {
         measure: mean_class_accuracy(counts),
+        "correct": (predicted == truth).astype(np.float32),
         "chance": 1 / len(classes),
         "untested_classes": (counts.sum(axis=1) == 0).sum(),
         "confusion": counts,

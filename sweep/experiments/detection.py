@@ -17,6 +17,7 @@ from sweep.datasets.splits import (
     DesignParameters,
     Draw,
     Split,
+    image_items,
     load_design,
     refuse_large_training_set,
     scored_images,
@@ -32,7 +33,7 @@ from sweep.models.hmax.standard import C2
 from sweep.models.interface import Nest, Training
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.classifiers import detection_scores
-from sweep.vision.measures import equilibrium_accuracy, roc_area
+from sweep.vision.measures import equilibrium_accuracy, equilibrium_outcomes, roc_area, roc_outcomes
 
 Classifier = Literal["svm", "boost", "ridge"]
 
@@ -86,8 +87,20 @@ class DetectionParameters(ModelParameters, DesignParameters):
 
 
 VARIABLES = {
-    "roc_area": Variable("area under the ROC curve"),
-    "equilibrium_accuracy": Variable("accuracy where misses equal false alarms"),
+    "roc_area": Variable("area under the ROC curve", items=image_items("roc_outcome", "is_target")),
+    "equilibrium_accuracy": Variable(
+        "accuracy where misses equal false alarms",
+        items=image_items("equilibrium_outcome", "is_target"),
+    ),
+    "roc_outcome": Variable(
+        "the test image's pseudo-value of `roc_area`", ("test",), ragged=True, optional=True
+    ),
+    "equilibrium_outcome": Variable(
+        "the test image's pseudo-value of `equilibrium_accuracy`",
+        ("test",),
+        ragged=True,
+        optional=True,
+    ),
     "test_count": Variable("positive test images"),
     "features_used": Variable("features that the classifier saw"),
     "score": Variable(
@@ -160,7 +173,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     return parts
 
 
-@stage(version=2)
+@stage(version=3)
 def detect(
     parts: Sequence[FloatArray],
     weights: Sequence[float],
@@ -186,6 +199,8 @@ def detect(
     return {
         "roc_area": roc_area(scores, truth),
         "equilibrium_accuracy": equilibrium_accuracy(scores, truth),
+        "roc_outcome": roc_outcomes(scores, truth).astype(np.float32),
+        "equilibrium_outcome": equilibrium_outcomes(scores, truth).astype(np.float32),
         "test_count": truth.sum(),
         "features_used": sum(part.shape[1] for part in parts),
         "score": scores,
@@ -278,4 +293,4 @@ def _cost(p: DetectionParameters, features: Features, split: Split) -> Cost:
         seconds += 1e-8 * n_train * columns + cells * (2e-11 * columns + 1e-7)
         # Both kernels in float64, a product on its way in, and the solver's copy.
         memory += 16 * cells * len(features.tables)
-    return Cost(seconds, 20 * n_images, memory)
+    return Cost(seconds, 28 * n_images, memory)

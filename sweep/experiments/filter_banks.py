@@ -20,7 +20,7 @@ from sweep.datasets.splits import (
     load_design,
     scored_images,
 )
-from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
+from sweep.engine.graph.experiment import Context, Items, Labels, Part, Variable, experiment
 from sweep.engine.graph.stages import Node, stage
 from sweep.errors import SpecError
 from sweep.images import Entry
@@ -55,7 +55,10 @@ class FilterBanks(LearningParameters, DesignParameters):
 
 
 VARIABLES = {
-    "accuracy": Variable("fraction of probes whose nearest gallery image has their identity"),
+    "accuracy": Variable(
+        "fraction of probes whose nearest gallery image has their identity",
+        items=Items("correct", unit="probe_identity", sample="identity", training="identity"),
+    ),
     "chance": Variable("accuracy of guessing"),
     "correct": Variable("whether the image was recognised; NaN if it was no probe", ("probe",)),
     "probe_image": Variable("the image's path within its set", ("probe",)),

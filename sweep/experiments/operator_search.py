@@ -18,6 +18,7 @@ from sweep.datasets.identities import Cohort, Subtracted
 from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images
 from sweep.engine.graph.experiment import (
     Context,
+    Items,
     Labels,
     Mosaic,
     Part,
@@ -85,6 +86,10 @@ class OperatorSearch(ImageParameters):
     """Which order of the searched people, and so of subtraction; 0 is as listed."""
 
 
+def _held_out(outcomes: str) -> Items:
+    return Items(outcomes, unit="held_out_identity", sample="identity")
+
+
 VARIABLES = {
     "aprime": Variable(
         "A′ of each pair of boxes, in np.triu_indices order", ("operator",), optional=True
@@ -98,12 +103,33 @@ VARIABLES = {
     "top_boxes": Variable("its positive and negative box, in grid cells", ("rank", "lobe", "side")),
     "top_shape": Variable("its class of shape", ("rank",)),
     "top_aprime": Variable("its A′ on the searched identities", ("rank",)),
-    "top_held_out_aprime": Variable("its A′ on held-out identities, direction fixed", ("rank",)),
+    "top_held_out_aprime": Variable(
+        "its A′ on held-out identities, direction fixed",
+        ("rank",),
+        items=_held_out("top_held_out_outcome"),
+    ),
     "shape_count": Variable("number of the best operators in each class", ("shape_class",)),
     "best_aprime": Variable("A′ of the best pair of boxes"),
     "best_single_aprime": Variable("A′ of the best single box"),
     "top_mean_aprime": Variable("mean A′ of the best operators"),
-    "held_out_aprime": Variable("their mean A′ on held-out identities, direction fixed"),
+    "held_out_aprime": Variable(
+        "their mean A′ on held-out identities, direction fixed", items=_held_out("held_out_outcome")
+    ),
+    "held_out_identity": Variable(
+        "the held-out identities", ("held_out_person",), ragged=True, optional=True
+    ),
+    "held_out_outcome": Variable(
+        "the person's pseudo-value of `held_out_aprime`",
+        ("held_out_person",),
+        ragged=True,
+        optional=True,
+    ),
+    "top_held_out_outcome": Variable(
+        "the person's pseudo-value of `top_held_out_aprime`",
+        ("rank", "held_out_person"),
+        ragged=True,
+        optional=True,
+    ),
     "held_out_identities": Variable("number of held-out identities"),
     "held_out_note": Variable("why held-out scores are NaN, where they are"),
     "identity": Variable("the searched identities, in order", ("person",), ragged=True),
@@ -153,7 +179,7 @@ def operator_search(p: OperatorSearch, context: Context) -> list[Part]:
     singles, pixels = boxes.box_count(grid), images.pixels(searched.rows[0][:1])
     summary.costing(
         1.5e-8 * singles * sum(searched.pairs) + 1e-8 * operators * keep_all,
-        disk=8 * singles + 4 * pixels + 170 * p.top,
+        disk=8 * singles + 4 * pixels + (170 + 4 * len(held_out)) * p.top,
     )
     parts: list[Part] = [summary, images.provenance, *notes, context.once(_coordinates, grid, top)]
     if keep_all:
@@ -243,7 +269,7 @@ def aprime_tile(
     return scores
 
 
-@stage(version=3)
+@stage(version=4)
 def search_summary(
     differences: Subtracted,
     leaders: Sequence[list[TopK] | dict[int, TopK]],
@@ -255,7 +281,13 @@ def search_summary(
     digests: list[str],
     floor: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    from sweep.vision.operators.scores import box_counts, count_aprimes, count_areas, pair_counts
+    from sweep.vision.operators.scores import (
+        box_counts,
+        count_aprimes,
+        count_areas,
+        pair_counts,
+        person_areas,
+    )
 
     found, row = _differences(differences), int(rectified)
     depth, top, max_correlation = listing
@@ -269,11 +301,23 @@ def search_summary(
     singles = count_aprimes(box_counts(found)[row], found.comparisons)
     if mask:
         singles[~boxes.boxes_within(np.array(mask))] = np.nan
-    if held_out := strangers and strangers["differences"]:
-        unseen, areas = _differences(held_out), count_areas(best["counts"], found.comparisons)
+    outcomes: dict[str, Any] = {}
+    held_out = strangers["names"] if strangers else []
+    if strangers and held_out:
+        unseen, areas = (
+            _differences(strangers["differences"]),
+            count_areas(best["counts"], found.comparisons),
+        )
         tested = count_aprimes(
             pair_counts(unseen, pairs)[row], unseen.comparisons, search_areas=areas
         )
+        own = person_areas(unseen, lobes, rectified, len(held_out))
+        own = np.where(areas[:, None] >= 0.5, own, 1 - own)
+        outcomes = {
+            "held_out_identity": held_out,
+            "held_out_outcome": own.mean(axis=0).astype(np.float32),
+            "top_held_out_outcome": own.astype(np.float32),
+        }
     else:
         tested = np.full_like(scores, np.nan)
     return {
@@ -289,11 +333,12 @@ def search_summary(
         "best_single_aprime": np.nanmax(singles),
         "top_mean_aprime": scores.mean(),
         "held_out_aprime": tested.mean(),
-        "held_out_identities": strangers["count"] if strangers else 0,
+        "held_out_identities": len(held_out),
         "held_out_note": "" if held_out else "fewer than two identities are held out",
         "identity": names,
         "identity_digest": digests,
         "mean_image": differences["mean_image"],
+        **outcomes,
         **(floor["variables"] if floor else {}),
     }
 

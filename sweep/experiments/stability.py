@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images, stacked
-from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
+from sweep.engine.graph.experiment import Context, Items, Labels, Part, Variable, experiment
 from sweep.engine.graph.stages import Node, stage
 from sweep.errors import SpecError, suggest
 from sweep.models.banks import BankParameters, Recipe, bank_codes, scale_space_of
@@ -31,15 +31,31 @@ class Stability(BankParameters, ImageParameters):
     """Keep at most this many central rows and columns of each image; null keeps them all."""
 
 
+def _people(outcomes: str) -> Items:
+    return Items(outcomes, unit="person", sample="identity")
+
+
 VARIABLES = {
+    "person": Variable("the people who have a reference image", ("person",)),
     "condition": Variable("the change from the reference image", ("condition",)),
     "stability": Variable(
         "Pearson's r between a person's responses before and after the change, mean over people",
         ("condition",),
+        items=_people("stability_outcome"),
     ),
-    "floor": Variable("Pearson's r between different people", ("condition",)),
+    "floor": Variable(
+        "Pearson's r between different people", ("condition",), items=_people("floor_outcome")
+    ),
     "people": Variable("number of people seen in both conditions", ("condition",)),
-    "variance": Variable("variance over people's reference images, mean over operators"),
+    "variance": Variable(
+        "variance over people's reference images, mean over operators",
+        items=_people("variance_outcome"),
+    ),
+    "stability_outcome": Variable(
+        "the person's own r; NaN if the person lacks the condition", ("condition", "person")
+    ),
+    "floor_outcome": Variable("the person's pseudo-value of `floor`", ("condition", "person")),
+    "variance_outcome": Variable("the person's pseudo-value of `variance`", ("person",)),
     "operator_variance": Variable(
         "variance over people's reference images", ("operator",), ragged=True
     ),
@@ -54,7 +70,7 @@ class _ConditionStack(NamedTuple):
     space: Node | None
     shape: tuple[int, int]
     places: IntArray
-    conditions: Labels
+    labels: Labels
 
 
 @experiment(Stability, VARIABLES, headline=["stability", "floor", "variance"])
@@ -68,12 +84,12 @@ def stability(p: Stability, context: Context) -> list[Part]:
     space = None if file else found.space
     point = bank_stability(space or found.stack, found.places, recipe).costing(
         5e-4 + p.seconds(found.shape, count, size, scaled=bool(space)),
-        disk=300 + 8 * size,
+        disk=500 + 8 * size + 8 * count,
         memory=memory,
     )
     if file:
         file.refuse_seen(images.entries)
-    return [point, found.conditions, images.provenance, *([file.provenance] if file else [])]
+    return [point, found.labels, images.provenance, *([file.provenance] if file else [])]
 
 
 @stage(version=2, kind="inline")
@@ -86,20 +102,29 @@ def central_crops(images: Sequence[FloatArray], shape: tuple[int, int]) -> list[
     return crops
 
 
-@stage(version=2)
+@stage(version=3)
 def bank_stability(stack: Any, places: IntArray, recipe: Recipe) -> dict[str, Any]:
     responses, (reference, *changes) = bank_codes.function(stack, recipe), places
-    pairs = [
-        (responses[reference[change != _ABSENT]], responses[change[change != _ABSENT]])
-        for change in changes
-    ]
+    is_seen = places[1:] != _ABSENT
+    own, floor = np.full((2, *is_seen.shape), np.nan)
+    floors = []
+    for row, (change, seen) in enumerate(zip(changes, is_seen, strict=True)):
+        pair = responses[reference[seen]], responses[change[seen]]
+        own[row, seen] = recognition.stability(*pair)
+        shares = recognition.stability_floor(*pair)
+        floor[row, seen] = recognition.pair_pseudo_values(shares)
+        floors.append(shares.mean())
+    shares = recognition.variance_shares(responses[reference])
     variances = recognition.variability(responses[reference])
     return {
-        "stability": [recognition.stability(*pair).mean() for pair in pairs],
-        "floor": [recognition.stability_floor(*pair) for pair in pairs],
-        "people": [len(before) for before, _ in pairs],
+        "stability": np.nanmean(own, axis=1),
+        "floor": floors,
+        "people": is_seen.sum(axis=1),
         "variance": variances.mean(),
         "operator_variance": variances,
+        "stability_outcome": own.astype(np.float32),
+        "floor_outcome": floor.astype(np.float32),
+        "variance_outcome": recognition.pair_pseudo_values(shares).astype(np.float32),
     }
 
 
@@ -129,7 +154,9 @@ def _condition_stack(
     crops = central_crops(images.pick(rows), shape)
     stack = stacked(crops).costing(0, memory=8 * len(rows) * shape[0] * shape[1])
     space, conditions = scale_space_of(crops, len(rows), shape), list(by_condition)[1:]
-    return _ConditionStack(stack, space, shape, places, Labels(condition=conditions))
+    return _ConditionStack(
+        stack, space, shape, places, Labels(condition=conditions, person=list(people))
+    )
 
 
 def _first_images(

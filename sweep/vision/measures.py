@@ -38,6 +38,43 @@ def equilibrium_accuracy(scores: ArrayLike, is_target: ArrayLike) -> float:
     return float(np.interp(1, false_alarms + hits, hits))
 
 
+def roc_outcomes(scores: ArrayLike, is_target: ArrayLike) -> FloatArray:
+    """Each image's pseudo-value of `roc_area`, from its placement (DeLong et al. 1988).
+
+    A target's placement is the fraction of non-targets that it outscores, and a non-target's is
+    the fraction of targets that outscore it. Each class's mean placement is the area. Deviations
+    from the area are doubled, because the estimator gives each of two classes half the weight.
+
+    >>> roc_outcomes([1, 2, 2, 3], [False, False, True, True]).tolist()
+    [1.125, 0.625, 0.625, 1.125]
+    """
+    false_alarms, hits = _roc_corners(scores, is_target)
+    step, area = _roc_steps(scores), np.trapezoid(hits, false_alarms)
+    twice_outscored = false_alarms[step] + false_alarms[step + 1]
+    return np.asarray(np.where(is_target, 2 - twice_outscored, hits[step] + hits[step + 1]) - area)
+
+
+def equilibrium_outcomes(scores: ArrayLike, is_target: ArrayLike) -> FloatArray:
+    """Each image's pseudo-value of `equilibrium_accuracy`, by the delta method.
+
+    The threshold moves to keep both classes' accuracies equal. So an error on a target counts
+    by 1 / (1 + slope), where the slope is the ROC curve's, and an error on a non-target counts
+    by the remainder. The weights are doubled, as in `roc_outcomes`.
+    """
+    false_alarms, hits = _roc_corners(scores, is_target)
+    step, along = _roc_steps(scores), false_alarms + hits
+    accuracy = np.interp(1, along, hits)
+    # Images whose score is the threshold itself are accepted in part.
+    accepted = ((1 - along[step]) / np.diff(along)[step]).clip(0, 1)
+    # The slope is measured over a stretch that holds several images. The stretch is shorter where
+    # errors are rare, because the curve bends sharply there.
+    reach = min(accuracy, 1 - accuracy) / 2 + len(step) ** -0.5
+    before, after = np.interp([1 - reach, 1 + reach], along, hits)
+    share = (after - before) / (2 * reach)
+    of_target, of_other = (1 - share) * (accepted - accuracy), share * (1 - accepted - accuracy)
+    return np.asarray(accuracy + 2 * np.where(is_target, of_target, of_other))
+
+
 def confusion(labels: ArrayLike, predicted: ArrayLike, n_classes: int) -> IntArray:
     """Counts (true class, predicted class), for classes numbered from 0."""
     labels, predicted = np.asarray(labels), np.asarray(predicted)
@@ -61,6 +98,12 @@ def mean_class_accuracy(counts: ArrayLike) -> float:
     if not totals.any():
         raise ValueError("there are no test images, so there is no accuracy")
     return float(np.mean(counts.diagonal()[totals > 0] / totals[totals > 0]))
+
+
+def _roc_steps(scores: ArrayLike) -> IntArray:
+    """For each score, the number of the corner of the ROC curve just before it is accepted."""
+    distinct, places = np.unique(scores, return_inverse=True)
+    return len(distinct) - 1 - places
 
 
 def _roc_corners(scores: ArrayLike, is_target: ArrayLike) -> tuple[FloatArray, FloatArray]:

@@ -84,13 +84,34 @@ def stability(reference: FloatArray, changed: FloatArray) -> FloatArray:
     return correlations
 
 
-def stability_floor(reference: FloatArray, changed: FloatArray) -> float:
-    """Mean r between one person in `reference` and another in `changed`, over all such pairs."""
+def stability_floor(reference: FloatArray, changed: FloatArray) -> FloatArray:
+    """Each person's mean r with the other people, one in `reference` and one in `changed`."""
     first, second = _paired_unit_rows(reference, changed)
     if (people := len(first)) < 2:
         raise ValueError("correlation between people needs at least two people")
-    between = first.sum(axis=0) @ second.sum(axis=0) - np.vdot(first, second)
-    return float(between / (people * (people - 1)))
+    others = first * (second.sum(axis=0) - second) + second * (first.sum(axis=0) - first)
+    return np.asarray(others.sum(axis=1) / (2 * (people - 1)))
+
+
+def variance_shares(responses: FloatArray) -> FloatArray:
+    """Half of each person's mean squared difference from the other people, over all operators.
+
+    The mean over people is the mean `variability`.
+    """
+    codes = _codes(responses, "responses")
+    squares = ((codes - codes.mean(axis=0)) ** 2).mean(axis=1)
+    return np.asarray((len(squares) * squares + squares.sum()) / (2 * (len(squares) - 1)))
+
+
+def pair_pseudo_values(shares: FloatArray) -> FloatArray:
+    """Jackknife pseudo-values of a mean over all pairs of people.
+
+    `shares` is each person's mean over the pairs that the person is in. Two people make only one
+    pair, which says nothing about other people, so their values are NaN.
+    """
+    count, mean = len(shares), shares.mean()
+    stretch = 2 * (count - 1) / (count - 2) if count > 2 else np.nan
+    return np.asarray(mean + stretch * (shares - mean))
 
 
 def variability(responses: FloatArray) -> FloatArray:

@@ -63,7 +63,7 @@ def test_statistics_agree_with_their_definitions():
     second = first + normal(5, 20, 1)[..., 0]
     r = np.corrcoef(first, second)[:5, 5:]
     np.testing.assert_allclose(stability(first, second), r.diagonal())
-    assert stability_floor(first, second) == pytest.approx(r[~np.eye(5, dtype=bool)].mean())
+    assert stability_floor(first, second).mean() == pytest.approx(r[~np.eye(5, dtype=bool)].mean())
     assert response_kurtosis(first) == pytest.approx(stats.kurtosis(first, axis=None))
     assert variability(np.array([[1.0, 5], [3, 5]])).tolist() == [2, 0]
 

@@ -14,6 +14,7 @@ from sweep.vision.operators.boxes import (
     Differences,
     all_boxes,
     box_areas,
+    box_sums,
     check_indices,
     integral_images,
     operator_count,
@@ -21,6 +22,7 @@ from sweep.vision.operators.boxes import (
 )
 from sweep.vision.operators.ranking import listed_leads, span_leads
 from sweep.vision.operators.sorting import LAST_ROWS
+from sweep.vision.recognition import pair_pseudo_values
 
 
 def range_counts(differences: Differences, start: int, stop: int) -> IntArray:
@@ -71,6 +73,33 @@ def count_aprimes(
     forward = counts >= comparisons if search_areas is None else search_areas >= 0.5
     signed = counts.astype(np.int64)
     return count_areas(np.where(forward, signed, 2 * comparisons - signed), comparisons)
+
+
+def person_areas(
+    differences: Differences, lobes: IntArray, rectified: bool, people: int
+) -> FloatArray:
+    """Each person's pseudo-value (operator, person) of the area a of `lobes` (operator, 2, 4).
+
+    A person adds intrapersonal differences, and takes part in interpersonal differences. The
+    person's influence is the sum of the mean placements of both kinds (DeLong et al. 1988), less
+    their means. Everyone must have the same number of images.
+    """
+    integral, n_intra = _integral(differences), len(differences.intra)
+    pairs = np.concatenate(np.triu_indices(people, 1))
+    found = np.empty((len(lobes), people))
+    for row, both in zip(found, lobes, strict=True):
+        responses = box_areas(both)[::-1] * (1, -1) @ box_sums(integral, both)
+        intra, inter = np.split(abs(responses) if rectified else responses, [n_intra])
+        own = 1 - _placements(intra, inter).reshape(people, -1).mean(axis=1)
+        shared = np.bincount(pairs, np.tile(_placements(inter, intra), 2)) / (people - 1)
+        row[:] = own - own.mean() + pair_pseudo_values(shared)
+    return found
+
+
+def _placements(values: IntArray, others: IntArray) -> FloatArray:
+    """The fraction of `others` below each of `values`, a tie counting half."""
+    ranked = np.sort(others)
+    return (ranked.searchsorted(values) + ranked.searchsorted(values, "right")) / (2 * len(ranked))
 
 
 def _listed_counts(differences: Differences, lobes: IntArray, weights: IntArray) -> IntArray:
