@@ -24,6 +24,7 @@ from .engine.runtime.control import cancel as cancel
 from .engine.runtime.control import status as status
 from .engine.spec.streams import rng as rng
 from .engine.store.clean import clean as clean
+from .engine.store.remove import remove as remove
 from .engine.store.verify import verify as verify
 from .errors import SweepError as SweepError
 from .extraction import dictionary as dictionary

@@ -95,7 +95,8 @@ def run(
 ) -> Results:
     """Compute what the store lacks of a pipeline, and return the store's results.
 
-    The first five parameters are those of `plan`, whose result may be given instead.
+    The first five parameters are those of `plan`, whose result may be given as the pipeline.
+    A plan runs on the store that it was made for, unless `store` names another.
 
     Parameters
     ----------
@@ -137,10 +138,14 @@ def run(
     start = clusters.prepare(client or cluster, workers, detach=detach, report=report)
     if not isinstance(pipeline, Plan):
         pipeline = plan(pipeline, store, only=only, overrides=overrides, data=data)
+    elif only or overrides or data:
+        raise SpecError("a plan has its sweeps already. Give only, overrides and data to `plan`.")
+    elif store is not None and (target := Store.at(store)) != pipeline.store:
+        pipeline = make_plan(target, pipeline.requested, pipeline.skipped)
 
     if pipeline.outdated:
         refuse_oversize(pipeline, clusters.capacity(client or cluster, workers).memory)
-    if notices := pipeline.notices():
+    if notices := pipeline.notices:
         pipeline.refuse_conflicts(overwrite=replace)
         warnings.warn("\n".join(notices), SetAsideWarning, stacklevel=2)
     pipeline.withdraw_other_requests()

@@ -20,13 +20,21 @@ from sweep.errors import SpecError, suggest
     metavar="FILE",
     help="A .csv, .nc, .mat, .npz or .zarr; or a .h5 of RDMs, for rsatoolbox.",
 )
+@click.option(
+    "--also",
+    multiple=True,
+    metavar="NAME",
+    help="Without SWEEP: share this variable too, although it may show the images.",
+)
 @options.query
 @options.force
-def export(store: str, name: str | None, out: Path, force: bool, **given: Any) -> None:
+def export(
+    store: str, name: str | None, out: Path, also: tuple[str, ...], force: bool, **given: Any
+) -> None:
     """Write a SWEEP, or part of it, for another program to read.
 
     Without --var, a CSV gets the sweep's measures, and other formats every variable.
-    Without SWEEP, a .zarr gets every result and no image.
+    Without SWEEP, a .zarr gets the measures and outcomes of every result, and no image or features.
     """
     from sweep.report.text import printable
     from sweep.results.export import check_target, write_groups
@@ -42,8 +50,19 @@ def export(store: str, name: str | None, out: Path, force: bool, **given: Any) -
                 "name a sweep after the store; all of them go only whole, to a .zarr. "
                 + suggest("", results)
             )
-        pictures = ", ".join(export_results(results, out, force=force))
-        written = ", ".join(results) + f" (without the pictures in {pictures})" * bool(pictures)
+        left_out = export_results(results, out, force=force, also=also)
+        written = ", ".join(left_out)
+        lines = [f"  {own}: {', '.join(names)}" for own, names in left_out.items() if names]
+        if lines:
+            click.echo(
+                "Left out, as they are neither measures nor outcomes and may show the images:"
+            )
+            click.echo("\n".join(map(printable, lines)))
+            click.echo("To share a variable that rfsweep wrote, add --also NAME.")
+        for own in results.deleted:
+            click.echo(printable(f"Left out {own}, whose folder has been deleted."))
+    elif also:
+        raise SpecError("--also is for a whole store. With a sweep, choose its variables by --var.")
     else:
         groups = query.apply(open_groups(results, name), everything=suffix != ".csv")
         write_groups(groups, out, force=force)

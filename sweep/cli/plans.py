@@ -43,7 +43,7 @@ def describe_plan(plan: Plan, threads: int, worker_bytes: int) -> list[Renderabl
         "",
         *(_totals(plan, threads, worker_bytes) if outdated else ["Nothing to do."]),
         *(f"Needs --replace: {reason}." for reason in plan.conflicts()),
-        *plan.notices(),
+        *plan.notices,
         *(
             f"{s.name}: its later points follow from these. Only the totals allow for them."
             for s in plan.outdated

@@ -92,7 +92,7 @@ def _run(detach: bool, **given: Any) -> None:
     made = _make_plan(**given)
     if not any(graph_of(each).user_nodes for each in made.outdated):
         options.bar_dask_arrays()
-    for notice in made.notices():
+    for notice in made.notices:
         made.refuse_conflicts(overwrite=how["replace"])
         click.echo(printable(notice), err=True)
     with warnings.catch_warnings(action="ignore", category=SetAsideWarning):

@@ -28,6 +28,7 @@ def describe_status(
             yield progress_table(latest)
 
     rows = [(name, "unfinished") for name in results.unfinished]
+    rows += [(name, "deleted: run it again, or see `sweep remove`") for name in results.deleted]
     failures = list(latest.failures) if latest else []
     for name in results:
         try:

@@ -4,6 +4,7 @@ from collections import Counter
 
 import click
 
+import sweep
 from sweep.errors import DamageError
 
 
@@ -22,7 +23,8 @@ def verify(store: str) -> None:
     if damage := remove_damage(target, found):
         raise DamageError(
             f"{len(damage):,} damaged or absent in {target}; what could not be read has been "
-            "removed. Run the pipeline again to make only these."
+            "removed. Run the pipeline again to make only these. To drop a result that you no "
+            "longer want, use `sweep remove`."
         )
     click.echo(f"{target} is sound.")
 
@@ -55,3 +57,13 @@ def clean(store: str, everything: bool, dry_run: bool) -> None:
     else:
         hint = "" if everything else " With --all, what results were made from goes too."
         click.echo(f"Nothing to free.{hint}")
+
+
+@click.command()
+@click.argument("store")
+@click.argument("name", metavar="SWEEP")
+def remove(store: str, name: str) -> None:
+    """Delete the result of one SWEEP. A result that you have changed is set aside instead."""
+    if place := sweep.remove(store, name):
+        click.echo(f"{name} was no longer as rfsweep wrote it, so it is kept as the group {place}.")
+    click.echo(f"Removed {name}. `sweep clean` frees the blocks that only this sweep used.")

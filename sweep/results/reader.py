@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.store.manifests import RECORDS, WANTED, Record
+from sweep.engine.store.manifests import RECORDS, WANTED, Record, has_result
 from sweep.engine.store.objects import KEPT, Store
 from sweep.errors import StoreError, suggest
 
@@ -31,7 +31,7 @@ class SupersededWarning(UserWarning):
 
 
 class SetAsideWarning(UserWarning):
-    """A run will move a result that someone has added to."""
+    """A run will set aside a result that has been edited, added to or damaged."""
 
 
 class Results(Mapping[str, Any]):
@@ -92,12 +92,17 @@ class Results(Mapping[str, Any]):
 
     @property
     def set_aside(self) -> list[str]:
-        """The groups of earlier results that were kept because someone had added to them."""
+        """The groups of earlier results that were kept because they had been changed."""
         return [f"{KEPT}/{name}" for name in self.store.names(KEPT)]
 
     def record(self, name: str) -> Record:
         if name in self:
             return Record.load(self.store, name)
+        if name in self.deleted:
+            raise NoResultError(
+                f"{self.store}: the folder of {name} has been deleted. Run the pipeline again to "
+                "rebuild it, or forget it with `sweep remove`."
+            )
         if name in self.unfinished:
             raise NoResultError(
                 f"{self.store}: {name} is unfinished. See `sweep status`, or run it again."
@@ -107,22 +112,28 @@ class Results(Mapping[str, Any]):
     @property
     def unfinished(self) -> list[str]:
         """Sweeps that have been started and have no result yet."""
-        return sorted(set(self.store.names(WANTED)) - set(self))
+        return sorted(set(self.store.names(WANTED)) - set(self.store.names(RECORDS)))
+
+    @property
+    def deleted(self) -> list[str]:
+        """Sweeps that had a result, whose folder someone has deleted."""
+        return [name for name in self.store.names(RECORDS) if not has_result(self.store, name)]
 
     def is_superseded(self, record: Record) -> bool:
         """Whether a run has since set out to make another result of this name."""
         return record.is_superseded(self.store)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.store.names(RECORDS)
+        return name in self.store.names(RECORDS) and has_result(self.store, str(name))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.store.names(RECORDS))
+        return (name for name in self.store.names(RECORDS) if has_result(self.store, name))
 
     def __len__(self) -> int:
-        return len(self.store.names(RECORDS))
+        return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         names = [name + " (superseded)" * self.is_superseded(self.record(name)) for name in self]
         names += [f"{name} (unfinished)" for name in self.unfinished]
+        names += [f"{name} (deleted)" for name in self.deleted]
         return f"<Results in {self.store}: {', '.join(names) or 'none'}>"

@@ -1,61 +1,109 @@
-"""A copy of a store with all of its results and none of its images, to hand to a colleague."""
+"""A copy of a store with the measures of every result and no images, to hand to a colleague.
+
+Any array may hold a picture: a model's features can be the pixels themselves. So a variable is
+copied only if it is known to be a measure or an outcome, or if the user names it.
+"""
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from pathlib import PurePosixPath
-
-import xarray as xr
+from posixpath import dirname
+from typing import TYPE_CHECKING
 
 from sweep.engine.store.codec import fingerprint
 from sweep.engine.store.manifests import WANTED, Record
-from sweep.engine.store.objects import Store
-from sweep.errors import StoreError
-from sweep.results import groups as grouped
+from sweep.engine.store.objects import METADATA, Store
+from sweep.errors import SpecError, StoreError, suggest
 from sweep.results.export import EXPORT_MARK, writing
+from sweep.results.groups import axes, leaves
 from sweep.results.reader import Results
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def export_results(results: Results, path: str | os.PathLike[str], *, force: bool) -> list[str]:
-    """Write a store that holds only the results. Returns the variables that were left out."""
-    if not results:
+#: The other measures and outcomes of the built-in experiments, beside those that every result
+#: marks itself. They are listed here so that the results of earlier releases have them too.
+_MEASURES = {
+    "categorization": "confusion prediction test_image train_image",
+    "detection": "score is_target test_image train_image",
+    "encoding": "r alpha ceiling baseline_r test_image train_image",
+    "filter_banks": "correct probe_image probe_identity",
+    "operator_search": "aprime single_aprime boxes histogram shape_count top_operator top_boxes "
+    "top_shape top_aprime top_held_out_aprime identity",
+    "rsa": "se low high p bootstrap_similarity baseline_similarity baseline_low baseline_high",
+    "stability": "people operator_variance",
+    "tuning": "preferred_frequency orientation_curve frequency_curve",
+}
+#: The fields of `sweep.Items` that name a variable.
+_ITEM_FIELDS = "outcomes", "index", "classes", "unit", "training"
+
+
+def export_results(
+    results: Results, path: str | os.PathLike[str], *, force: bool, also: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """Write a store of the results' measures and outcomes, and of the variables named in `also`.
+
+    Returns the names of the variables that were left out of each result.
+    """
+    if not (trees := {name: leaves(results.tree(name)) for name in results}):
         raise StoreError(f"{results.store} has no finished result to export. See `sweep status`.")
-    left_out: list[str] = []
+    known = {str(n) for tree in trees.values() for each in tree.values() for n in each.variables}
+    if unknown := min({*also} - known, default=None):
+        raise SpecError(f"no result has a variable {unknown!r}. {suggest(unknown, sorted(known))}")
+    left_out = {}
     with writing(path, [".zarr"], force=force) as folder:
         (store := Store.at(folder)).create()
         store.touch(EXPORT_MARK)
-        for name in results:
-            groups = grouped.open_groups(results, name).values()
-            pictures = dict.fromkeys(own for dataset in groups for own in _pictures(dataset))
-            left_out += [f"{name}/{own}" for own in pictures]
-            _copy(results, results.record(name), store, pictures)
+        for name, tree in trees.items():
+            record = results.record(name)
+            shared = {
+                f"{group}/{variable}".lstrip("/")
+                for group, dataset in tree.items()
+                for variable in _shared(dataset, also)
+            }
+            # Arrays are the folders in which no other array or group lies. The store is listed,
+            # and not the record, so that the variables that a user added are reported too.
+            files = results.store.sizes(record.locate(results.store))
+            nodes = {dirname(file) for file in files if file.endswith(METADATA)}
+            arrays = nodes - set(map(dirname, nodes)) - tree.keys()
+            _copy(results, record, store, shared | (nodes - arrays))
+            left_out[name] = sorted({array.rpartition("/")[2] for array in arrays - shared})
     return left_out
 
 
-def _copy(results: Results, record: Record, target: Store, without: Collection[str]) -> None:
-    """Copy a result file by file, checking each, but for some variables."""
-    folder, files = record.locate(results.store), {}
+def _shared(dataset: xr.Dataset, also: Collection[str]) -> Iterator[str]:
+    """The measures and outcomes in one dataset, and the coordinates that label them."""
+    swept = {*axes(dataset), *dataset.attrs.get("select", {}).get("parameters", ())}
+    named = {*also, *dataset.attrs.get("headline", ())}
+    named.update(_MEASURES.get(dataset.attrs["spec"]["experiment"], "").split())
+    for name, values in dataset.data_vars.items():
+        if items := json.loads(values.attrs.get("items", "{}")):
+            named.update([name], (items[field] for field in _ITEM_FIELDS))
+    kept = {
+        str(name): values
+        for name, values in dataset.variables.items()
+        if name in named or {*values.dims} <= swept
+    }
+    yield from kept
+    labelled = {dim for values in kept.values() for dim in values.dims}
+    for name, values in dataset.coords.items():
+        # Indices such as `test_image` point into names, along a dimension that no measure has.
+        if values.dtype.kind == "U" or (values.ndim == 1 and values.dims[0] in labelled):
+            yield str(name)
+
+
+def _copy(results: Results, record: Record, target: Store, folders: Collection[str]) -> None:
+    """Check and copy the files of a result that lie directly in `folders`."""
+    source, files = record.locate(results.store), {}
     for file in record.files:
-        if PurePosixPath(file).parent.name not in without:
-            data = record.read(results.store, folder, file)
+        if dirname(file) in folders:
+            data = record.read(results.store, source, file)
             target.write(f"{record.name}/{file}", data)
             files[file] = fingerprint(data)
-    replace(record, files=files, sources=[], maps={}).save(target)
+    # With its own key, a run of the pipeline on the copy would take the result to be whole.
+    replace(record, key="exported", files=files, sources=[], maps={}).save(target)
     if results.is_superseded(record):
         target.save(f"{WANTED}/{record.name}", {"key": "", "nodes": []})
-
-
-def _pictures(dataset: xr.Dataset) -> list[str]:
-    """The variables that hold pixels."""
-    swept = grouped.axes(dataset)
-    names = [
-        str(name)
-        for name, values in dataset.data_vars.items()
-        if values.attrs.get("units") == "grey levels" and {*values.dims} - {*swept}
-    ]
-    # The models that have a template give the image itself as their features.
-    parameters = *grouped.fixed(dataset), *(name for own in swept.values() for name in own)
-    is_template = any(name.endswith("template_px") for name in parameters)
-    return [name for name in (*names, "example", *["activation"] * is_template) if name in dataset]

@@ -52,7 +52,7 @@ def test_tiles_of_any_length_fill_chunks_that_zarr_reads(tmp_path_factory, lengt
         store, tiles, None, span, (3,), [(rows, columns)], whole.dtype.str
     )
     writer = GroupWriter(store, "g", {}, durable=False)
-    writer.linked_array("a", ("i", "j", "k"), (2, *whole.shape), {}, {(1,): [strip]}, 0)
+    writer.array_of_chunks("a", ("i", "j", "k"), (2, *whole.shape), {}, {(1,): [strip]}, 0)
     writer.close()
     assert zarr.open_array(f"{store}/g/a")[1].tolist() == whole.tolist()
 

@@ -77,7 +77,7 @@ class Trial:
         self.disk = folder / "disk"
         self.store = self.disk / "store.zarr"
         self.disk.mkdir(parents=True)
-        self.spoilt = self.spoilt_inode = None
+        self.spoilt = None
 
     def start(self, *arguments, cold=False):
         self.cluster = self if cold or not self.kept else self.kept
@@ -145,11 +145,6 @@ class Trial:
     def files(self, *kinds):
         patterns = (pattern for kind in kinds for pattern in VICTIMS[kind])
         return sorted(path for p in patterns for path in self.store.glob(p) if path.is_file())
-
-    def spoilt_names(self):
-        """A chunk has a name in each array that links to it, and a run may repair only some."""
-        links = (path for path in self.files("chunk") if path.stat().st_ino == self.spoilt_inode)
-        return {path.relative_to(self.store).as_posix() for path in (self.spoilt, *links)}
 
     def answers(self):
         """Each result that can be read."""
@@ -232,14 +227,13 @@ def fill_disk(trial):
 
 def spoil(trial, kind, how):
     path = trial.rng.choice(trial.wait_for(lambda: trial.files(kind)) or trial.files(kind))
-    data, inode = bytearray(path.read_bytes()), path.stat().st_ino
+    data = bytearray(path.read_bytes())
     place = trial.rng.randrange(len(data))
     if how == "deleted":
         path.unlink()
     else:
         data[place] ^= 1 << trial.rng.randrange(8)
         path.write_bytes(data[:place] if how == "truncated" else data)
-        trial.spoilt_inode = inode
     trial.spoilt = path
     return True
 
@@ -339,8 +333,8 @@ def strike(trial, fault, reference, objects):
         assert not code, trial.output
 
     outcome = "resumed" if code else "unharmed"
-    if trial.spoilt and (names := trial.spoilt_names()) and trial.command("verify", trial.store):
-        assert any(name in trial.output for name in names), trial.output
+    if trial.spoilt and trial.command("verify", trial.store):
+        assert trial.spoilt.relative_to(trial.store).as_posix() in trial.output, trial.output
         assert_right(trial, reference, whole=False)
         outcome = "repaired"
     if outcome != "unharmed":

@@ -1,4 +1,6 @@
-"""What a user adds to a stored result with xarray is never destroyed."""
+"""What a user does to a stored result is never undone silently, and touches no other result."""
+
+import shutil
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import xarray as xr
 import zarr
 
 import sweep
-from sweep.errors import DamageError, RunError
+from sweep.errors import DamageError, RunError, SpecError, StoreError
 from sweep.results.reader import SetAsideWarning, SupersededWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
@@ -89,3 +91,90 @@ def test_after_a_failed_replacement_the_earlier_result_says_so(bench):
     again = bench.run(grid={"x": [1, 2]})
     assert again.status == "complete"
     np.testing.assert_array_equal(again.value, [153, 306])
+
+
+@sweep.stage()
+def noise(seed):
+    return sweep.rng(seed, "noise").integers(0, 256, 2**17, "uint8")
+
+
+@sweep.experiment(sweep.Parameters, {"noise": sweep.Variable("", ("sample",))})
+def incompressible(p, context):
+    return [sweep.Mosaic("noise", sweep.Nodes([noise(p.seed)]), (2**17,), "uint8")]
+
+
+TWINS = {"sweeps": {name: {"experiment": incompressible} for name in ("a", "b")}}
+
+
+def test_an_edit_in_place_that_keeps_a_files_size_is_kept_and_changes_nothing_else(
+    tmp_path, run_here
+):
+    right = run_here(TWINS, tmp_path)["a"].noise.values
+    size = (chunk := tmp_path / "a/noise/c.0").stat().st_size
+    zarr.open_array(f"file://{tmp_path}/a/noise")[:3] = 1, 2, 3
+    assert chunk.stat().st_size == size
+    np.testing.assert_array_equal(plain(tmp_path, "b").noise, right)
+    assert [each.path for each in sweep.verify(tmp_path)] == ["a/noise/c.0"]
+
+    assert not sweep.plan(TWINS, tmp_path).pending
+    results = run_here(TWINS, tmp_path)
+    np.testing.assert_array_equal(results["a"].noise, right)
+    assert plain(tmp_path, *results.set_aside).noise.values.tolist() == [1, 2, 3, *right[3:]]
+
+
+def test_an_edit_that_blanks_a_chunk_or_adds_a_hidden_file_is_kept(tmp_path, run_here):
+    run_here(TWINS, tmp_path)
+    zarr.open_array(tmp_path / "a/noise")[:] = 0
+    (tmp_path / "b/.notes").write_text("mine")
+    (place,) = run_here(TWINS, tmp_path).set_aside
+    assert not plain(tmp_path, place).noise.any()
+    assert (tmp_path / sweep.remove(tmp_path, "b") / ".notes").read_text() == "mine"
+
+
+def test_a_result_whose_folder_is_deleted_hinders_no_command(tmp_path, run_here, command):
+    right = run_here(TWINS, store := tmp_path / "s")["a"].load()
+    shutil.rmtree(store / "a")
+    assert list(sweep.open(store)) == ["b"]
+    assert command("show", store)[1] is None
+    assert command("report", store, "--out", tmp_path / "report")[1] is None
+    assert "Left out a," in command("export", store, "--out", tmp_path / "out.zarr")[0]
+    assert "deleted" in command("status", store)[0]
+    assert "sweep remove" in str(command("show", store, "a")[1])
+    assert not sweep.plan(TWINS, store, only="a", overrides={"seed": 1}).conflicts()
+    assert not sweep.plan(TWINS, store).pending
+    xr.testing.assert_equal(run_here(TWINS, store)["a"], right)
+
+    shutil.rmtree(store / "a")
+    assert command("remove", store, "a")[1] is None
+    assert not sweep.verify(store)
+
+
+def test_remove_deletes_one_result_and_clean_then_frees_its_blocks(tmp_path, run_here, command):
+    right = run_here(TWINS, tmp_path)["b"].load()
+    opened = sweep.open(tmp_path)["a"]
+    assert "Choose from: a, b" in str(command("remove", tmp_path, "../_work")[1])
+    assert sweep.remove(tmp_path, "a") is None
+    assert {path.name for path in tmp_path.iterdir()} == {"b", "_work", "zarr.json"}
+    assert repr(sweep.open(tmp_path)).endswith(": b>")
+    with pytest.raises(StoreError, match="deleted after it was opened"):
+        opened.load()
+    assert not sweep.clean(tmp_path)
+    xr.testing.assert_identical(sweep.open(tmp_path)["b"], right)
+    sweep.remove(tmp_path, "b")
+    assert sum(sweep.clean(tmp_path).values()) > 2 * 2**17
+
+
+def test_a_result_that_was_extended_after_it_was_opened_says_so(bench):
+    opened = bench.run(grid={"x": [1]})
+    bench.run(grid={"x": [1, 2]})
+    with pytest.raises(StoreError, match="extended or replaced toy") as caught:
+        opened.load()
+    assert not isinstance(caught.value, DamageError)
+
+
+def test_a_plan_runs_on_the_store_that_is_named_with_it(bench, client, tmp_path):
+    bench.run()
+    other = sweep.run(bench.plan(), tmp_path / "other", client=client, progress=False)
+    assert plain(tmp_path / "other").value == other["toy"].value == 153
+    with pytest.raises(SpecError, match="overrides"):
+        sweep.run(bench.plan(), client=client, overrides={"seed": 1})

@@ -41,7 +41,7 @@ def plan(tmp_path):
 
 
 def test_disk_counts_blocks_chunks_and_points(plan):
-    assert costs.needs(plan(rows=10**5)).disk == (4 * 4e6 + 2000) + (4e6 + 2000)
+    assert costs.needs(plan(rows=10**5)).disk == (4 * 4e6 + 2000) + (2 * 4e6 + 2000)
 
 
 def test_time_is_shared_among_workers_down_to_the_longest_chain(plan, monkeypatch):
@@ -51,7 +51,7 @@ def test_time_is_shared_among_workers_down_to_the_longest_chain(plan, monkeypatc
 
 
 def test_a_sweep_too_large_for_the_disk_is_refused_with_both_figures(plan, tmp_path):
-    with pytest.raises(StoreError, match=r"needs 40\.0 PB of disk, and .* has [\d.]+ .B free"):
+    with pytest.raises(StoreError, match=r"needs 80\.0 PB of disk, and .* has [\d.]+ .B free"):
         sweep.run(plan(rows=10**15))
     assert not (tmp_path / "out.zarr").exists()
 

@@ -97,10 +97,12 @@ def test_a_swap_cut_short_reads_as_one_whole_result(bench, monkeypatch, renames)
         assert not (bench.store / "toy").exists()
     else:
         assert xr.open_zarr(bench.store, group="toy", consolidated=False).value == 153
+        (bench.store / "toy/notes.txt").write_text("mine")
     assert not sweep.verify(bench.store)
     bench.calls()
 
     sweep.clean(bench.store)
+    assert [path.read_text() for path in bench.store.glob("_kept/*/*.txt")] == ["mine"][renames:]
     assert bench.run({"x": 2}).value == opened.value == 306
     assert xr.open_zarr(bench.store, group="toy", consolidated=False).value == 306
     assert not bench.calls()

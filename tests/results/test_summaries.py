@@ -1,7 +1,5 @@
 """What `show` and `export` average, rank and say."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,22 +117,6 @@ def test_predictions_carry_file_and_class_names(study, exported):
     assert (found.test_file.str.split("/").str[0] == found.test_label).all()
     right = (found.test_label == found.predicted_label).groupby([found.sigma, found.split]).mean()
     np.testing.assert_allclose(right, sweep.open(study)["classes"].accuracy.values.ravel())
-
-
-def test_a_whole_store_is_exported_without_its_images(command, study, tmp_path):
-    out, original = tmp_path / "results.zarr", sweep.open(study)
-    assert "pixels/activation, search/mean_image" in command("export", study, "--out", out)[0]
-    assert list(sweep.open(out)) == list(original)
-    assert not list(out.rglob("blocks")) + list(out.rglob("mean_image"))
-    plain = xr.open_zarr(out, group="classes", consolidated=False)
-    np.testing.assert_array_equal(plain.confusion, original["classes"].confusion)
-    assert (sweep.open(out)["maps"].c1_band0 == original["maps"].c1_band0).all()
-    assert json.dumps(plain.attrs["spec"]) == json.dumps(original["classes"].attrs["spec"])
-    assert command("show", out, "classes", "--mean", "split") == command(
-        "show", study, "classes", "--mean", "split"
-    )
-    assert command("export", study, "--out", out, "--force")[1] is None
-    assert "no export made" in str(command("export", out, "--out", study, "--force")[1])
 
 
 def test_show_names_the_groups_of_intermediates(command, study):

@@ -60,6 +60,24 @@ def test_an_earlier_format_extends_with_its_values_and_blocks(version, tmp_path,
     assert (store / f"_work/rfsweep-format-{FORMAT_VERSION}").exists()
 
 
+def test_a_run_separates_the_results_that_a_release_joined_by_hard_links(tmp_path, run_here):
+    store = unpacked(2, tmp_path)
+    # A zip file has no links, so they are made again as that release made them.
+    originals = {path.read_bytes(): path for path in store.glob("_work/chunks/*")}
+    for path in store.glob("maps/*/*/c.*"):
+        if original := originals.get(path.read_bytes()):
+            path.unlink()
+            path.hardlink_to(original)
+    one, other = (store / "maps" / name / "c1_band0/c.0.0.0.0" for name in ("[2]", "[1, 2]"))
+    assert one.samefile(other)
+    before = sweep.open(store).tree("maps").load()
+
+    run_here(PIPELINE, store, only="banks")
+    assert {path.stat().st_nlink for path in store.rglob("*") if path.is_file()} == {1}
+    xr.testing.assert_identical(sweep.open(store).tree("maps"), before)
+    assert not sweep.verify(store)
+
+
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -1,6 +1,4 @@
-"""S1, C1 and C2 as zarr arrays: read by plain xarray, stored once, and reused block by block."""
-
-import shutil
+"""S1, C1 and C2 as zarr arrays, which plain xarray reads and runs reuse block by block."""
 
 import numpy as np
 import pytest
@@ -9,7 +7,8 @@ from PIL import Image
 
 import sweep
 from sweep.engine.runtime import evaluate
-from sweep.engine.store.objects import Store
+from sweep.engine.store import codec
+from sweep.engine.store.chunks import FILES
 from sweep.images import photographs
 from sweep.vision import Filters, c1, s1
 
@@ -61,14 +60,14 @@ def to_do(plan, stage="hmax_c1"):
     return next(load.pending for load in plan.stages if load.name == stage)
 
 
-def test_a_results_maps_are_stored_once_and_reused_block_by_block(images):
+def test_a_results_maps_are_its_own_and_reused_block_by_block(images):
     images.run(layers=["s1", "c1", "c2"])
     found = images.check("features")
     assert found.c1_band1.dims == ("image", "orientation", "y1", "x1")
     assert found.s1.dims == ("image", "scale", "orientation", "y", "x")
     np.testing.assert_array_equal(found.s1[7], s1(images.pixels["a/007.png"], Filters(**BANDS)))
     chunks = [*images.store.glob("features/[sc][12]*/c.*")]
-    assert {path.stat().st_nlink for path in chunks} == {2}
+    assert {path.stat().st_nlink for path in chunks} == {1}
     blocks = sum(path.stat().st_size for path in images.store.glob("_work/blocks/hmax_s1/*"))
     assert blocks < 0.05 * sum(path.stat().st_size for path in chunks)
 
@@ -91,6 +90,10 @@ def test_the_c1_that_a_sweep_keeps_opens_in_the_same_way(images):
     assert set(found.label[found.computed].values) == {"a", "c"}
     assert found.c1_band0[~found.computed].isnull().all()
     assert sweep.maps(found, "a/007.png")[0].shape == (4, 6, 23)
+    # The group's chunks are the only copy of the maps.
+    assert not (images.store / "_work/chunks").exists()
+    for block in images.store.glob("_work/blocks/hmax_c1/*"):
+        assert all(path.startswith(group) for path in codec.decode(block.read_bytes())[FILES])
 
     # The blocks now name another sweep's chunks, which must outlive that sweep's result.
     images.run(layers="c1")
@@ -107,27 +110,14 @@ def test_the_c1_that_a_sweep_keeps_opens_in_the_same_way(images):
     assert sweep.open(images.store)["features"].c1_band0.load().notnull().any()
 
 
-def test_a_chunk_overwritten_through_its_link_gives_no_wrong_number(images, tmp_path):
-    images.run(layers="c1")
-    band = images.store / "features/c1_band0"
-    # As `cp` does: the bytes are a sound chunk, and go into the file that both names share.
+def test_a_damaged_chunk_of_kept_maps_is_computed_again(images):
+    pair = {"category": "a", "negatives": "c"}
+    (group,) = images.run("detection", **pair).intermediates("detection")
+    band = images.store / group / "c1_band0"
     (band / "c.0.0.0.0").write_bytes((band / "c.1.0.0.0").read_bytes())
-    copy = shutil.copytree(images.store, tmp_path / "copy")
-    images.run(layers="c1")
-    images.check("features")
-
-    images.store = copy
-    assert {each.kind for each in sweep.verify(copy)} == {"result file", "chunk", "block"}
-    assert to_do(images.plan(layers="c1")) == 2
-
-
-def test_without_hard_links_a_result_is_a_copy(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise PermissionError
-
-    store = Store.at(tmp_path)
-    store.create()
-    store.write("a", b"chunk")
-    monkeypatch.setattr(type(tmp_path), "hardlink_to", refuse)
-    store.link("a", "b/c")
-    assert (store.read("b/c"), (tmp_path / "a").stat().st_nlink) == (b"chunk", 1)
+    right = sweep.evaluate("detection", images=images.folder, **PARAMS | pair | {"patches": 6})
+    xr.testing.assert_equal(images.run("detection", **pair, patches=6)["detection"], right)
+    sweep.verify(images.store)
+    images.run("detection", **pair, patches=6)
+    images.check(group, [name for name in images.pixels if name[0] in "ac"])
+    assert not sweep.verify(images.store)

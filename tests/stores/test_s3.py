@@ -1,4 +1,4 @@
-"""A store on S3, which has no links and no renaming."""
+"""A store on S3, which has no renaming."""
 
 import pytest
 import s3fs
@@ -51,5 +51,10 @@ def test_maps_are_read_by_xarray_verified_and_cleaned(bucket, run_here):
     assert (kept.values == sweep.evaluate("features", **PARAMS, layers="c1").c1_band0.values).all()
     assert not sweep.verify(store)
     assert any("/chunks/" in path for path in sweep.clean(store, everything=True))
-    result = xr.open_zarr(store, group="it", consolidated=False).c1_band0
+    result = xr.open_zarr(store, group="it", consolidated=False).c1_band0.load()
     assert (result.values == sweep.evaluate("features", **params).c1_band0.values).all()
+
+    s3fs.S3FileSystem().pipe_file(f"{store}/it/c1_band0/notes.txt", b"mine")
+    place = sweep.remove(store, "it")
+    assert (xr.open_zarr(store, group=place, consolidated=False).c1_band0 == result).all()
+    assert Store.at(store).names("") == ["_kept", "_work", "zarr.json"]

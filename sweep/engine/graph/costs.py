@@ -2,16 +2,17 @@
 
 import sys
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sweep.engine.graph.experiment import Labels
+from sweep.engine.graph.experiment import Labels, Mosaic
 from sweep.engine.graph.later_steps import later_nodes
 from sweep.engine.graph.plan import Plan
-from sweep.engine.graph.stages import Cost, Node, walk
+from sweep.engine.graph.stages import Cost, Node, Nodes, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.tasks import graph_of
 from sweep.engine.graph.uploads import upload_of
@@ -28,6 +29,7 @@ _REFERENCE_SECONDS = 0.0058
 _START_SECONDS = 3.5
 _TASK_SECONDS, _NODE_SECONDS = 0.005, 2e-4
 _RESULT_SECONDS, _RESULT_SECONDS_PER_BYTE = 0.2, 1e-8
+_COPY_SECONDS_PER_BYTE = 2e-9
 #: A worker with NumPy, SciPy, numba and scikit-learn loaded, once it has compiled its kernels.
 _WORKER_BYTES = 400e6
 #: A node without its arrays, as every worker holds it.
@@ -51,6 +53,7 @@ def needs(plan: Plan) -> Needs:
         return Needs(0, 0, "")
     results = [_result_bytes(sweep) for sweep in plan.outdated]
     disk = sum(stage.disk for stage in plan.stages) + sum(results)
+    disk += sum(map(_copied_bytes, plan.outdated))
 
     on_workers = [
         node for task in plan.tasks for node in task.nodes if not task.is_import or upload_of(node)
@@ -88,7 +91,10 @@ def seconds(plan: Plan, threads: int) -> float:
     for node, count in _later(plan):
         shared += count * (_cost(node).seconds + _TASK_SECONDS * node.is_stored)
     results = [
-        _RESULT_SECONDS + _RESULT_SECONDS_PER_BYTE * _result_bytes(sweep) for sweep in plan.outdated
+        _RESULT_SECONDS
+        + _RESULT_SECONDS_PER_BYTE * _result_bytes(sweep)
+        + _COPY_SECONDS_PER_BYTE * _copied_bytes(sweep)
+        for sweep in plan.outdated
     ]
     # No number of workers shortens the longest chain of tasks, or the writing of one result.
     computing = max([shared / threads, *ends.values()])
@@ -161,7 +167,20 @@ def _later(plan: Plan) -> list[tuple[Node, float]]:
 
 
 def _result_bytes(sweep: Sweep) -> float:
-    """The size of a result's point variables and labels. Its mosaics are links to chunks."""
+    """The size of a result's point variables and labels, which assembly holds in memory."""
     labels = (part.values.values() for part in sweep.parts() if isinstance(part, Labels))
     points = (_cost(part).disk for part in sweep.parts() if isinstance(part, Node))
     return sum(points) + sum(values.nbytes for each in labels for values in each)
+
+
+def _copied_bytes(sweep: Sweep) -> float:
+    """The size of a result's mosaics. Every child group that shows a mosaic has its own copy."""
+    writers = graph_of(sweep).chunk_writers
+    copies: set[tuple[Hashable, Nodes]] = set()
+    for parts in sweep.points if writers else ():
+        mosaics = [part for part in parts if isinstance(part, Mosaic)]
+        # Points whose labels or shapes differ go to different child groups.
+        labels = (part.key for part in parts if isinstance(part, Labels))
+        group = *labels, *(tuple(mosaic.shape) for mosaic in mosaics)
+        copies.update((group, writers[mosaic.key]) for mosaic in mosaics)
+    return sum(_cost(node).disk for _, nodes in copies for node in nodes)

@@ -1,6 +1,5 @@
 """A plan is a value: what a run would compute, and what that would take. It changes nothing."""
 
-import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,17 +12,14 @@ from sweep.engine.graph.upgrades import asks_for_stored_points
 from sweep.engine.store import lock
 from sweep.engine.store.manifests import (
     RECORDS,
-    SMALL_FILE_BYTES,
     WANTED,
     Record,
+    has_result,
     place_to_keep,
     wanted_key,
 )
 from sweep.engine.store.objects import METADATA, Store
 from sweep.errors import DamageError, StoreError
-
-# A larger result is checked by the sizes of its chunks; `sweep verify` reads all of it.
-_READ_IN_FULL_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,8 @@ class Plan:
     #: The sweeps whose stored result is not what they ask for.
     outdated: list[Sweep]
     tasks: list[Task]
+    #: The sweeps as the pipeline gives them, before `select` has read any stored score.
+    requested: list[Sweep]
 
     @property
     def points(self) -> int:
@@ -102,12 +100,13 @@ class Plan:
                 "another sweep name or --store; nothing was changed."
             )
 
+    @cached_property
     def notices(self) -> list[str]:
-        """Where the run will put each result that it replaces and that someone has added to."""
+        """Where the run will put each result that it replaces and that someone has changed."""
         places = {sweep.name: place_to_keep(self.store, sweep.name) for sweep in self.outdated}
         return [
-            f"{name} holds variables, attributes or files that rfsweep did not write. Before it is "
-            f"replaced, all of it is set aside as the group {place} of {self.store}."
+            f"{name} is no longer as rfsweep wrote it: it has been edited, added to or damaged. "
+            f"Before it is replaced, all of it is set aside as the group {place} of {self.store}."
             for name, place in places.items()
             if place
         ]
@@ -130,14 +129,14 @@ class Plan:
         )
 
 
-def make_plan(store: Store, sweeps: list[Sweep], skipped: dict[str, str]) -> Plan:
-    is_created = store.is_created()
+def make_plan(store: Store, requested: list[Sweep], skipped: dict[str, str]) -> Plan:
+    is_created, sweeps = store.is_created(), requested
     outdated = [sweep for sweep in sweeps if not (is_created and _is_current(store, sweep))]
     if is_created:
         outdated = [caught_up(store, sweep) for sweep in outdated]
         sweeps = list({sweep.name: sweep for sweep in (*sweeps, *outdated)}.values())
     tasks = tasks_for(store, outdated) if is_created else pending(outdated, Inventory(None))
-    return Plan(store, sweeps, skipped, outdated, tasks)
+    return Plan(store, sweeps, skipped, outdated, tasks, requested)
 
 
 def tasks_for(store: Store, sweeps: list[Sweep]) -> list[Task]:
@@ -149,8 +148,8 @@ def _is_current(store: Store, sweep: Sweep) -> bool:
         record = Record.load(store, sweep.name)
         if record.key != sweep.key or record.failures or record.lost_sources(store):
             return False
-        most = math.inf if record.size <= _READ_IN_FULL_BYTES else SMALL_FILE_BYTES
-        record.check(store, sweep.name, read_up_to=most)
+        for path in record.files:
+            record.read(store, sweep.name, path)
     except DamageError:
         return False
     return True
@@ -159,7 +158,10 @@ def _is_current(store: Store, sweep: Sweep) -> bool:
 def _conflict(store: Store, sweep: Sweep) -> str:
     twins = [name for name in store.names(RECORDS) if name.casefold() == sweep.name.casefold()]
     if twins and sweep.name not in twins:
-        raise StoreError(f"{store} holds {twins[0]!r}. Name the sweep just so, or quite otherwise.")
+        raise StoreError(
+            f"{store} holds {twins[0]!r}. Use exactly that name, or one that differs by more than "
+            "letter case."
+        )
     try:
         record = Record.load(store, sweep.name)
     except DamageError:
@@ -174,7 +176,7 @@ def _conflict(store: Store, sweep: Sweep) -> str:
         return f"{sweep.name} is there, and no record says what it holds"
     stored = set(record.points)
     lost = len(stored - set(sweep.search.claims if sweep.search else sweep.point_keys))
-    if lost and not asks_for_stored_points(sweep, store, record):
+    if lost and has_result(store, sweep.name) and not asks_for_stored_points(sweep, store, record):
         return (
             f"this run would drop or change {lost:,} of the {len(stored):,} stored points of "
             f"{sweep.name}, as its parameters, images or code differ"

@@ -18,7 +18,7 @@ import numpy as np
 from sweep.engine.graph.experiment import Labels, Mosaic, Variable
 from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
 from sweep.engine.store import chunks, codec
-from sweep.engine.store.chunks import CHUNK_BYTES, FILES, Piece, Shape, Strip, chunk_shape
+from sweep.engine.store.chunks import CHUNK_BYTES, FILES, ChunkList, Piece, Shape, chunk_shape
 from sweep.engine.store.objects import BLOCKS, MAPS, Store
 
 # Reading one block of maps decodes every chunk that it shares, so a chunk is about one block.
@@ -62,34 +62,43 @@ class Stack:
         each = [chunk_shape((_MOST_RAGGED_ROWS, *shape), cells) for shape in self.usual]
         return [(min(shape[0] for shape in each), *shape[1:]) for shape in each]
 
-    def strips(self, among: Container[str] | None = None) -> Nodes:
-        """Nodes that each write one row of chunks, from all the tiles or only those `among`."""
+    def chunk_writers(self, among: Container[str] | None = None, **into: list[str]) -> Nodes:
+        """Nodes that each write one row of chunks, from all the tiles or only from those `among`.
+
+        `into` may give the `folders` of `chunks.write`.
+        """
         rows, step = self.shapes[0][0], self.chunks[0][0]
         if self.starts is None:
-            return Nodes([self._strip(self.tiles, None, range(rows))])
+            return Nodes([self._writer(self.tiles, None, range(rows), into)])
         found: dict[int, dict[int, Node]] = defaultdict(dict)
         for tile, (start, stop) in zip(self.tiles, pairwise(self.starts), strict=True):
             if among is None or tile.key in among:
                 for first in range(start - start % step, stop, step):
                     found[first][start] = tile
         return Nodes(
-            self._strip(Nodes(own.values()), list(own), range(first, min(first + step, rows)))
+            self._writer(
+                Nodes(own.values()), list(own), range(first, min(first + step, rows)), into
+            )
             for first, own in found.items()
         )
 
-    def refer_blocks(self, store: Store, strips: Sequence[Strip]) -> None:
-        """Drop the bytes of those blocks of maps that the strips hold whole."""
-        rows = {row for strip in strips for row in strip["shapes"]}
+    def refer_blocks(self, store: Store, lists: Sequence[ChunkList]) -> None:
+        """Replace each block of maps with a reference to the chunks that now hold its rows."""
+        rows = {row for listed in lists for row in listed["shapes"]}
         for tile, span in zip(self.tiles, pairwise(self.starts or ()), strict=False):
             if isinstance(tile, MapBlock) and rows.issuperset(range(*span)):
-                chunks.refer(store, block_path(tile), range(*span), strips)
+                chunks.refer(store, block_path(tile), range(*span), lists)
 
-    def _strip(self, tiles: Nodes, starts: list[int] | None, rows: range) -> Node:
+    def _writer(
+        self, tiles: Nodes, starts: list[int] | None, rows: range, into: dict[str, list[str]]
+    ) -> Node:
         own = self.usual or [shape[1:] for shape in self.shapes]
         size = len(rows) * sum(map(math.prod, own)) * np.dtype(self.dtype).itemsize
         exact = None if self.usual else own[0]
         span = rows.start, rows.stop
-        node = write_chunks(the_store(), tiles, starts, span, exact, self.chunks, self.dtype)
+        node = write_chunks(
+            the_store(), tiles, starts, span, exact, self.chunks, self.dtype, **into
+        )
         return node.costing(_SECONDS_PER_BYTE * size, disk=size, memory=4 * CHUNK_BYTES)
 
 
@@ -116,16 +125,23 @@ class Maps:
         return self.arrays[0].stack
 
     def group(self, among: Container[str]) -> tuple[str, Node]:
-        """The group that holds the blocks `among`, and the node that writes it."""
-        strips = self.stack.strips(among)
-        key = content_key(strips.key, self.description, [each.key for each in self.labels])
-        node = write_maps(the_store(), strips, Keyed(self, key), f"{MAPS}/{key}")
-        return f"{MAPS}/{key}", node.costing(0.1 + 0.005 * len(strips))
+        """The path of the group that holds the blocks `among`, and the node that completes it.
+
+        Workers write the chunks straight into the group, so its maps are stored once.
+        """
+        needed = [tile.key in among for tile in self.stack.tiles]
+        labels = [each.key for each in self.labels]
+        key = content_key(self.stack.key, needed, self.description, labels)
+        path = f"{MAPS}/{key}"
+        folders = [f"{path}/{each.name}" for each in self.arrays]
+        writers = self.stack.chunk_writers(among, folders=folders)
+        node = write_maps(the_store(), writers, Keyed(self, key), path)
+        return path, node.costing(0.1 + 0.005 * len(writers))
 
 
 @dataclass(eq=False, slots=True)
 class MapBlock(Node):
-    """A stored node that is a tile of `maps`. Once their chunks hold it, it only names them."""
+    """A stored tile of `maps`. After the maps are written to zarr, it only names their chunks."""
 
     maps: Maps | None = None
 
@@ -166,7 +182,8 @@ def write_chunks(
     row_shape: Shape | None,
     chunk_shapes: Sequence[Shape],
     dtype: str,
-) -> Strip:
+    folders: Sequence[str] = (),
+) -> ChunkList:
     shapes: dict[int, Shape | list[Shape]] = {}
 
     def wanted() -> Iterable[Piece]:
@@ -181,14 +198,16 @@ def write_chunks(
         if starts is None:
             require_rows(stop, rows[1])
 
-    return chunks.write(store, wanted(), chunk_shapes, dtype) | {"shapes": shapes}
+    return chunks.write(store, wanted(), chunk_shapes, dtype, folders) | {"shapes": shapes}
 
 
 @stage(version=1)
-def write_maps(store: Store, loading: Sequence[Strip], maps: Maps, group: str) -> dict[str, Any]:
+def write_maps(
+    store: Store, loading: Sequence[ChunkList], maps: Maps, group: str
+) -> dict[str, Any]:
     from sweep.engine.store.arrays import GroupWriter
 
-    strips = list(loading)
+    lists = list(loading)
     writer = GroupWriter(store, group, {"description": maps.description}, durable=False)
     coordinates = {
         name: (maps.variables[name].dims, values, maps.variables[name].attrs)
@@ -196,13 +215,13 @@ def write_maps(store: Store, loading: Sequence[Strip], maps: Maps, group: str) -
         for name, values in labels.values.items()
     }
     computed = np.zeros(maps.stack.shapes[0][0], bool)
-    computed[[row for strip in strips for row in strip["shapes"]]] = True
+    computed[[row for listed in lists for row in listed["shapes"]]] = True
     note = {"long_name": "whether the sweep needed this row; the others are NaN"}
     coordinates["computed"] = maps.arrays[0].variable.dims[:1], computed, note
     writer.group("", coordinates)
     for each in maps.arrays:
         dims, attrs = each.variable.dims, each.variable.attrs
-        writer.linked_array(each.name, dims, each.shape, attrs, {(): strips}, each.array)
+        writer.array_of_chunks(each.name, dims, each.shape, attrs, {(): lists}, each.array)
     writer.close()
-    maps.stack.refer_blocks(store, strips)
+    maps.stack.refer_blocks(store, lists)
     return {FILES: {f"{group}/{path}": fingerprint for path, fingerprint in writer.files.items()}}

@@ -57,14 +57,14 @@ class Graph:
                 self.reads[part.key] = add(part.inputs)
         every, stages = list(self.nodes.values()), set(self.stages)
         #: The nodes that write each mosaic's chunks, by the mosaic's key.
-        self.strips: dict[str, Nodes] = {}
+        self.chunk_writers: dict[str, Nodes] = {}
         shown: dict[str, Nodes] = {}
         for part in sweep.parts():
             if isinstance(part, Mosaic):
                 stack, _ = Stack.of(part)
                 if (key := stack.key) not in shown:
-                    shown[key] = stack.strips()
-                self.strips[part.key] = shown[key]
+                    shown[key] = stack.chunk_writers()
+                self.chunk_writers[part.key] = shown[key]
         #: For maps that the result does not show: a description and the node that writes each
         #: group, by the group's path.
         self.maps: dict[str, tuple[str, Node]] = {}

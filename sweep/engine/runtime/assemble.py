@@ -17,7 +17,7 @@ from sweep.engine.runtime.evaluate import from_store
 from sweep.engine.runtime.layout import Cells, Group, StageError, arrange, point_reader
 from sweep.engine.spec.axes import point_label
 from sweep.engine.store.arrays import GroupWriter
-from sweep.engine.store.chunks import Strip
+from sweep.engine.store.chunks import ChunkList
 from sweep.engine.store.inventory import holders
 from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import STAGING, Store
@@ -42,7 +42,9 @@ def assemble(
 
     def lacking(part: Part) -> list[Node]:
         if isinstance(part, Mosaic):
-            return [node for node in graph.strips[part.key] if block_path(node) not in sources]
+            return [
+                node for node in graph.chunk_writers[part.key] if block_path(node) not in sources
+            ]
         return [part] if isinstance(part, Node) and part.key not in values else []
 
     absent = {part.key: lacking(part) for part in sweep.parts()}
@@ -95,11 +97,11 @@ def assemble(
 
 
 def _write(writer: GroupWriter, groups: list[Group], sweep: Sweep, store: Store) -> None:
-    written: dict[Stack, list[Strip]] = {}
+    written: dict[Stack, list[ChunkList]] = {}
 
-    def strips(mosaic: Mosaic) -> list[Strip]:
+    def chunk_lists(mosaic: Mosaic) -> list[ChunkList]:
         if (stack := Stack.of(mosaic)[0]) not in written:
-            written[stack] = list(map(from_store(store), graph_of(sweep).strips[mosaic.key]))
+            written[stack] = list(map(from_store(store), graph_of(sweep).chunk_writers[mosaic.key]))
         return written[stack]
 
     if groups[0].path:
@@ -112,8 +114,8 @@ def _write(writer: GroupWriter, groups: list[Group], sweep: Sweep, store: Store)
             mosaics = {place: mosaic for place, mosaic in np.ndenumerate(spread) if mosaic}
             first = next(iter(mosaics.values()))
             shape, array = (*spread.shape, *first.shape), Stack.of(first)[1]
-            found = {place: strips(mosaic) for place, mosaic in mosaics.items()}
-            writer.linked_array(f"{group.path}/{name}", dims, shape, own, found, array)
+            found = {place: chunk_lists(mosaic) for place, mosaic in mosaics.items()}
+            writer.array_of_chunks(f"{group.path}/{name}", dims, shape, own, found, array)
     writer.close()
-    for stack, own_strips in written.items():
-        stack.refer_blocks(store, own_strips)
+    for stack, lists in written.items():
+        stack.refer_blocks(store, lists)

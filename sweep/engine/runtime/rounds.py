@@ -33,7 +33,7 @@ from sweep.engine.runtime.worker import Report, run_task, stage_result
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
 from sweep.engine.store.inventory import ATTEMPTS
-from sweep.engine.store.manifests import Record
+from sweep.engine.store.manifests import Record, has_result
 from sweep.engine.store.status import Status
 from sweep.errors import DamageError, RunError, StoreError
 
@@ -224,7 +224,8 @@ class Rounds:
         lock.stop_if_cancelled(self.store, self.job_ref.run)
         stored: list[str] = []
         with suppress(DamageError):
-            stored = Record.load(self.store, sweep.name).points
+            if has_result(self.store, sweep.name):
+                stored = Record.load(self.store, sweep.name).points
         # Only a whole result may take the place of stored values.
         is_fit = not record.failures or (record.points and set(stored) <= set(record.points))
         if is_fit:

@@ -13,7 +13,7 @@ from sweep.engine.runtime.ingest import raise_for_bad_files, run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
-from sweep.engine.store.inventory import tidy
+from sweep.engine.store.inventory import separate_hard_links, tidy
 from sweep.engine.store.objects import Store
 from sweep.engine.store.status import State, Status
 from sweep.errors import RunError, StoreError
@@ -39,6 +39,7 @@ def submit(
 
     If the same sweeps are already running on the store, this follows that run instead.
     """
+    separate_hard_links(plan.store)
     if not plan.outdated and not plan.store.has_sound_root():
         plan.store.create()
     while plan.outdated:
@@ -76,7 +77,9 @@ def _start(
 
     def meanwhile() -> None:
         # A summary shows only the shapes of large arrays, and opens nothing for that.
-        if not detach and any(s.attrs["headline"] or not graph_of(s).strips for s in plan.outdated):
+        if not detach and any(
+            s.attrs["headline"] or not graph_of(s).chunk_writers for s in plan.outdated
+        ):
             with suppress(ImportError):  # The command may have barred the last.
                 for module in "xarray", "zarr", "dask.array":
                     import_module(module)

@@ -69,7 +69,7 @@ def stage_result(
     provenance = {"versions": dict(job_ref.versions), "stage_seconds": seconds}
     with (
         attempt(job_ref.store, job_ref.run, content_key(name)) as guard,
-        _repairing(job_ref, graph_of(sweep).strips.values()),
+        _repairing(job_ref, graph_of(sweep).chunk_writers.values()),
         _blamed_on("assemble"),
         guard(content_key(name)),
     ):

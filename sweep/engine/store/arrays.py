@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +16,18 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from sweep.engine.store import codec
-from sweep.engine.store.chunks import CHUNK_BYTES, FILES, Shape, Strip, chunk_shape, fill_value
-from sweep.engine.store.inventory import JOBS
-from sweep.engine.store.manifests import Record, outline
+from sweep.engine.store.chunks import (
+    CHUNK_BYTES,
+    FILES,
+    ChunkList,
+    Shape,
+    chunk_name,
+    chunk_shape,
+    fill_value,
+)
+from sweep.engine.store.manifests import Record, has_result, outline
 from sweep.engine.store.objects import METADATA, Store
-from sweep.errors import DamageError
+from sweep.errors import DamageError, StoreError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,9 +47,6 @@ class GroupWriter:
         self._store, self._folder, self._durable = store, folder, durable
         self._pending: dict[str, Buffer] = {}
         self._memory = MemoryStore(self._pending)
-        self._linked: set[str] = set()
-        jobs = (store.modified(f"{JOBS}/{name}") for name in store.names(JOBS))
-        self._run_began = max(jobs, default=math.inf)
         #: By path within the folder: each file's fingerprint, and each metadata file's outline.
         self.files: dict[str, list[int]] = {}
         self.outlines: dict[str, list[Any]] = {}
@@ -62,28 +66,29 @@ class GroupWriter:
         for file in [file for file in self._pending if not file.endswith(METADATA)]:
             self._write(file, self._pending.pop(file).to_bytes())
 
-    def linked_array(
+    def array_of_chunks(
         self,
         path: str,
         dims: tuple[str, ...],
         shape: Shape,
         attrs: Mapping[str, Any],
-        strips: Mapping[Shape, Sequence[Strip]],
+        lists: Mapping[Shape, Sequence[ChunkList]],
         array: int,
     ) -> None:
-        """An array of chunks that are already stored: those of `array` in the strips.
+        """Make an array of chunks that workers have written. `array` is its number in the lists.
 
-        `strips` are by their place along the leading dimensions, which may be none.
+        `lists` are given by their place along the leading dimensions, of which there may be none.
+        A chunk that lies outside this folder is checked and copied.
         """
-        place, (first, *_) = next(iter(strips.items()))
+        place, (first, *_) = next(iter(lists.items()))
         chunks = (1,) * len(place) + tuple(first["chunks"][array])
         self._create(path, dims, shape, chunks, np.dtype(first["dtype"]), attrs)
-        for place, own in strips.items():
-            for strip in own:
-                for (owner, *cell), chunk in strip["cells"].items():
+        for place, own in lists.items():
+            for listed in own:
+                for (owner, *cell), chunk in listed["cells"].items():
                     if owner == array:
-                        name = ".".join(map(str, ["c", *place, *cell]))
-                        self._link(chunk, strip[FILES][chunk], f"{path}/{name}".lstrip("/"))
+                        file = f"{path}/{chunk_name([*place, *cell])}".lstrip("/")
+                        self._adopt(chunk, listed[FILES][chunk], file)
 
     def close(self) -> None:
         found = {file: buffer.to_bytes() for file, buffer in self._pending.items()}
@@ -121,13 +126,10 @@ class GroupWriter:
         self._store.write(f"{self._folder}/{file}", data, durable=self._durable)
         self.files[file] = codec.fingerprint(data)
 
-    def _link(self, chunk: str, fingerprint: list[int], file: str) -> None:
-        if chunk not in self._linked:
-            # Reading every chunk would leave one task to go through all of a sweep's maps.
-            if self._store.modified(chunk) <= self._run_began:
-                self._store.read_checked(chunk, fingerprint)
-            self._linked.add(chunk)
-        self._store.link(chunk, f"{self._folder}/{file}")
+    def _adopt(self, chunk: str, fingerprint: list[int], file: str) -> None:
+        if chunk != (target := f"{self._folder}/{file}"):
+            data = self._store.read_checked(chunk, fingerprint)
+            self._store.write(target, data, durable=self._durable)
         self.files[file] = fingerprint
 
 
@@ -142,19 +144,36 @@ def open_tree(store: Store, record: Record, chunks: Any = None) -> xr.DataTree:
 
 class _Checked(Mapping[str, Buffer]):
     def __init__(self, store: Store, record: Record) -> None:
-        self._store, self._record, self._folder = store, record, record.locate(store)
+        self._store, self._record = store, record
+        with self._unless_replaced():
+            self._folder = record.locate(store)
 
     def __getitem__(self, path: str) -> Buffer:
         if path not in self:
             raise KeyError(path)
-        try:
-            data = self._record.read(self._store, self._folder, path)
-        except DamageError:
-            if self._folder == self._record.name:
-                raise
-            # It was opened in the middle of a swap, which has since ended.
-            data = self._record.read(self._store, self._record.name, path)
+        with self._unless_replaced():
+            try:
+                data = self._record.read(self._store, self._folder, path)
+            except DamageError:
+                # It may have been opened in the middle of a swap, which has since ended.
+                data = self._record.read(self._store, self._record.name, path)
         return default_buffer_prototype().buffer.from_bytes(data)
+
+    @contextmanager
+    def _unless_replaced(self) -> Iterator[None]:
+        """A file that differs from the record is damaged only if the record is still current."""
+        try:
+            yield
+        except DamageError:
+            store, name = self._store, self._record.name
+            if not has_result(store, name):
+                raise StoreError(f"{store}: {name} was deleted after it was opened.") from None
+            if Record.load(store, name).staged_at != self._record.staged_at:
+                raise StoreError(
+                    f"{store}: a run has extended or replaced {name} since it was opened. Open it "
+                    "again with `sweep.open`. To keep a result across runs, call its `.load()`."
+                ) from None
+            raise
 
     def __contains__(self, path: object) -> bool:
         return path in self._record.files

@@ -1,7 +1,8 @@
 """Chunks of zarr arrays, and the blocks that refer to them.
 
-A chunk is written once, under its digest, and each array that holds it is a set of links. A block
-whose value lies in chunks is a small note of where, with the size and checksum of each.
+Workers write the chunks of a large array in parallel. The block that such a task stores is a small
+note of where the chunks lie, with the size and checksum of each chunk. A result gets copies of the
+chunks, so no block depends on a file that a user may edit.
 """
 
 import hashlib
@@ -24,8 +25,8 @@ CHUNK_BYTES = 4 * 2**20
 FILES = "__files__"
 
 Shape = tuple[int, ...]
-#: The value of a block of chunks; see `write`.
-Strip = dict[str, Any]
+#: The value of a block that lists chunks; see `write`.
+ChunkList = dict[str, Any]
 
 
 class Piece(NamedTuple):
@@ -48,22 +49,37 @@ def fill_value(dtype: np.dtype[Any]) -> Any:
     return {"f": np.nan, "U": "", "b": False}.get(dtype.kind, 0)
 
 
-def write(store: Store, pieces: Iterable[Piece], chunks: Sequence[Shape], dtype: str) -> Strip:
+def chunk_name(place: Sequence[int]) -> str:
+    """The name that zarr gives to the chunk at this place in an array's grid of chunks."""
+    return ".".join(map(str, ["c", *place]))
+
+
+def write(
+    store: Store,
+    pieces: Iterable[Piece],
+    chunks: Sequence[Shape],
+    dtype: str,
+    folders: Sequence[str] = (),
+) -> ChunkList:
     """Store pieces, which come in the order of their rows, as chunks of the given shapes.
 
-    The result's `cells` has each chunk's path, by its array and its place in that array's grid.
+    If each array's folder is given, the chunks are written there. Otherwise they are named by
+    their digests. The list's `cells` has the path of each chunk, by the number of its array and
+    its place in that array's grid.
     """
-    strip: Strip = {FILES: {}, "cells": {}, "chunks": list(chunks), "dtype": dtype}
+    written: ChunkList = {FILES: {}, "cells": {}, "chunks": list(chunks), "dtype": dtype}
     held: dict[Shape, NDArray[Any]] = {}
 
     def flush(before_row: float) -> None:
         for cell in [cell for cell in held if (cell[1] + 1) * chunks[cell[0]][0] <= before_row]:
             data = _encoded(held.pop(cell))
-            strip["cells"][cell] = path = f"{CHUNKS}/{hashlib.sha256(data).hexdigest()[:32]}"
-            strip[FILES][path] = codec.fingerprint(data)
-            # Writing it again would part it from its links.
-            if not store.holds(path, strip[FILES][path]):
-                store.write(path, data, durable=True)
+            path = (
+                f"{folders[cell[0]]}/{chunk_name(cell[1:])}"
+                if folders
+                else f"{CHUNKS}/{hashlib.sha256(data).hexdigest()[:32]}"
+            )
+            written["cells"][cell], written[FILES][path] = path, codec.fingerprint(data)
+            store.write(path, data, durable=True)
 
     row = 0
     for piece in pieces:
@@ -74,18 +90,19 @@ def write(store: Store, pieces: Iterable[Piece], chunks: Sequence[Shape], dtype:
                 held[cell] = np.full(chunks[piece.array], fill_value(np.dtype(dtype)), dtype)
             np.copyto(held[cell][within], piece.values[own])
     flush(math.inf)
-    return strip
+    return written
 
 
-def refer(store: Store, path: str, rows: range, strips: Sequence[Strip]) -> None:
-    """Replace the block at `path` by a note that its value is these rows of the strips.
+def refer(store: Store, path: str, rows: range, lists: Sequence[ChunkList]) -> None:
+    """Replace the block at `path` by a note that its value is these rows of the listed chunks.
 
-    Each strip has `shapes`: for each of its rows, the shape of the row's array, or a list of them.
+    Each list has `shapes`, which gives the shape of every row. A row of several arrays has a list
+    of shapes.
     """
-    own = [strip for strip in strips if not strip["shapes"].keys().isdisjoint(rows)]
+    own = [listed for listed in lists if not listed["shapes"].keys().isdisjoint(rows)]
     note = dict(own[0])
     for part in FILES, "cells", "shapes":
-        note[part] = {key: value for strip in own for key, value in strip[part].items()}
+        note[part] = {key: value for listed in own for key, value in listed[part].items()}
     store.save(path, note | {"rows": [rows.start, rows.stop]})
 
 

@@ -49,7 +49,7 @@ def clean(
     Returns
     -------
     dict
-        The bytes freed by each object, by path. A chunk that a result also holds frees none.
+        The bytes freed by each object, by path.
 
     Raises
     ------
@@ -63,7 +63,7 @@ def clean(
     """
     target = Store.existing(store)
     lock.require_idle(target)
-    doomed = target.room_taken(_survey(target, everything))
+    doomed = _survey(target, everything)
     announce(doomed)
     if dry_run or not (doomed or everything):
         return doomed

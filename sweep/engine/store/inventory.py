@@ -5,8 +5,19 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sweep.engine.store.manifests import RECORDS, Record
-from sweep.engine.store.objects import BLOCKS, CHUNKS, MAPS, PACKS, PARTIAL, STAGING, WORK, Store
+from sweep.engine.store import lock
+from sweep.engine.store.manifests import RECORDS, Record, place_to_keep
+from sweep.engine.store.objects import (
+    BLOCKS,
+    CHUNKS,
+    KEPT,
+    MAPS,
+    PACKS,
+    PARTIAL,
+    STAGING,
+    WORK,
+    Store,
+)
 from sweep.errors import DamageError, StoreError
 
 JOBS = f"{WORK}/jobs"
@@ -48,12 +59,29 @@ def holders(
 
 
 def finish_swaps(store: Store) -> None:
-    """Put in place each result that a dead run had recorded and not yet moved."""
+    """Put in place each result that a dead run had recorded and not yet moved.
+
+    The record of the earlier result is gone by then, so the earlier result is always set aside.
+    """
     for name in store.names(RECORDS):
         with suppress(DamageError):
             record = Record.load(store, name)
             if store.exists(record.staged_at) and record.locate(store) != name:
-                store.move_group(record.staged_at, name)
+                record.move_in(store, place_to_keep(store, name))
+
+
+def separate_hard_links(store: Store) -> None:
+    """Give every result and group of maps files of its own.
+
+    Earlier releases joined equal chunks by hard links, through which an edit to one result changed
+    others. A store that is in use is left for the next run.
+    """
+    folders = *store.names(RECORDS), KEPT, MAPS
+    paths = (f"{folder}/{path}" for folder in folders for path in store.sizes(folder))
+    if linked := list(filter(store.is_hard_linked, paths)):
+        with suppress(lock.BusyError), lock.upkeep(store):
+            for path in filter(store.is_hard_linked, linked):
+                store.write(path, store.read(path), durable=True)
 
 
 def tidy(store: Store) -> None:

@@ -17,8 +17,8 @@ RECORDS = f"{WORK}/results"
 #: For each sweep, the keys of the blocks and points that its latest run set out to use.
 WANTED = f"{WORK}/wanted"
 
-#: A larger file is compressed, so that an edit is all but sure to change its size.
-SMALL_FILE_BYTES = 2**16
+#: How the names begin of the files that file browsers and NFS leave in any folder.
+_LITTER = ".DS_Store", "._", ".nfs", "Thumbs.db"
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,14 @@ class Record:
     def publish(self, store: Store) -> None:
         """Swap the staged result in. At any moment the record leads to one whole result."""
         self.check(store, self.staged_at)
-        if kept := place_to_keep(store, self.name):
-            for path in store.sizes(self.name):
-                store.link(f"{self.name}/{path}", f"{kept}/{path}")
+        place = place_to_keep(store, self.name)
         self.save(store)
+        self.move_in(store, place)
+
+    def move_in(self, store: Store, place: str | None) -> None:
+        """Move the staged result to its name. The folder that is there goes to `place`, if any."""
+        if place:
+            store.move_group(self.name, place)
         store.move_group(self.staged_at, self.name)
 
     def read(self, store: Store, folder: str, path: str) -> bytes:
@@ -70,6 +74,8 @@ class Record:
             with suppress(ValueError, KeyError, TypeError):
                 if outline(data)[1] == checksum:
                     document = json.loads(data)
+                    # Consolidated metadata would also list the variables that the user added.
+                    document.pop("consolidated_metadata", None)
                     if document["node_type"] == "group":
                         # xarray drops a group's attributes when it adds a variable alone.
                         document["attributes"] |= self.attrs | own
@@ -77,14 +83,14 @@ class Record:
                         return json.dumps(document).encode()
         raise store.damage(f"{folder}/{path}", "fails its checksum, or has been changed")
 
-    def check(self, store: Store, folder: str, *, read_up_to: float = -1) -> None:
-        """Raise `DamageError` unless the folder holds every file of this result.
+    def check(self, store: Store, folder: str) -> None:
+        """Raise `DamageError` unless the folder has every file of this result, at its right size.
 
-        Files of more than `read_up_to` bytes are judged by their size.
+        This is quick, and proves nothing about the values. `read` checks those.
         """
         sizes = store.sizes(folder)
         for path, (size, _) in self.files.items():
-            if sizes.get(path) != size or size <= read_up_to or path == METADATA:
+            if sizes.get(path) != size or path == METADATA:
                 self.read(store, folder, path)
 
     def locate(self, store: Store) -> str:
@@ -105,9 +111,17 @@ class Record:
         held = {f"{folder}/{name}" for folder in folders for name in store.names(folder)}
         return [path for path in self.sources if path not in held]
 
-    @property
-    def size(self) -> int:
-        return sum(size for size, _ in self.files.values())
+
+def has_result(store: Store, name: str) -> bool:
+    """Whether a result was published under this name, and nobody has deleted its folder."""
+    if not store.exists(f"{RECORDS}/{name}"):
+        return False
+    if store.names(name):
+        return True
+    with suppress(DamageError):
+        # A swap may be under way, and may end between these two looks.
+        return bool(store.names(Record.load(store, name).staged_at) or store.names(name))
+    return False
 
 
 def wanted_key(store: Store, name: str) -> str | None:
@@ -127,30 +141,20 @@ def outline(metadata: bytes, shared: Collection[str] = ()) -> list[Any]:
 
 
 def place_to_keep(store: Store, name: str) -> str | None:
-    """Where a result must go before it is replaced, if it may hold someone else's work."""
-    files: dict[str, list[int]] = {}
-    signs = []
+    """Where a result's folder must go instead of being deleted; None if it is just as we wrote it.
+
+    Every file is read. Any difference from the record counts, since an edit cannot be told from
+    damage: zarr even deletes a chunk whose values a user has all set to NaN.
+    """
+    found = {
+        path: codec.fingerprint(store.read(f"{name}/{path}"))
+        for path in sorted(store.sizes(name))
+        if not path.rpartition("/")[2].startswith(_LITTER)
+    }
+    written, origin = {}, ""
     with suppress(DamageError):
         record = Record.load(store, name)
-        files, signs = record.files, [record.staged_at]
-        if store.exists(record.staged_at):
-            return None  # A swap was cut short, after this had been seen to.
-    is_foreign = False
-    for path, size in sorted(store.sizes(name).items()):
-        if path not in files:
-            # File browsers and NFS leave hidden files about.
-            is_foreign |= not path.rpartition("/")[2].startswith(".")
-        elif size != files[path][0] or size <= SMALL_FILE_BYTES:
-            data = store.read(f"{name}/{path}")
-            is_foreign |= codec.fingerprint(data) != files[path] and is_well_formed(path, data)
-        signs.append(f"{path} {size}")
-    return f"{KEPT}/{name}-{zlib.crc32(' '.join(signs).encode()):08x}" if is_foreign else None
-
-
-def is_well_formed(path: str, data: bytes) -> bool:
-    """Whether a file of a zarr group can be read, so that a change to it may be deliberate."""
-    if not path.endswith(METADATA):
-        return codec.is_sealed(data)
-    with suppress(ValueError):
-        return bool(json.loads(data))
-    return False
+        written, origin = record.files, record.staged_at
+    if not found or found == written:
+        return None
+    return f"{KEPT}/{name}-{zlib.crc32(json.dumps([origin, found]).encode()):08x}"

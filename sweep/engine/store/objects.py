@@ -9,8 +9,7 @@ import os
 import shutil
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,7 +30,7 @@ CHUNKS = f"{WORK}/chunks"
 MAPS = f"{WORK}/maps"
 PARTIAL = f"{WORK}/partial"
 STAGING = f"{WORK}/staging"
-#: Replaced results that held something of the user's.
+#: Replaced or removed results that were no longer as rfsweep wrote them.
 KEPT = "_kept"
 METADATA = "zarr.json"
 
@@ -211,36 +210,19 @@ class Store:
             if not self.is_local:
                 self._fs.pipe_file(self._full(path), data)
                 return
-            with self._replacing(path) as partial, retrying(lambda: partial.open("wb")) as file:
-                file.write(data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-
-    def link(self, source: str, target: str) -> None:
-        """Give an object a second name: a hard link, or where there are none, a copy."""
-        with self._explained("write to"):
-            if not self.is_local:
-                self._fs.cp_file(self._full(source), self._full(target))
-                return
+            target, partial = Path(self._full(path)), Path(self.url, PARTIAL, uuid.uuid4().hex)
+            # Not its parents: a store that was deleted under a run must not grow back in part.
+            partial.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with self._replacing(target) as partial:
-                    partial.hardlink_to(self._full(source))
-            except OSError:
-                self.write(target, self.read(source), durable=True)
-
-    @contextmanager
-    def _replacing(self, path: str) -> Iterator[Path]:
-        """A new file's name, which then takes the place of `path` and leaves its links alone."""
-        target, partial = Path(self._full(path)), Path(self.url, PARTIAL, uuid.uuid4().hex)
-        # Not its parents: a store that was deleted under a run must not grow back in part.
-        partial.parent.mkdir(exist_ok=True)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            retrying(partial.replace, target)
-        finally:
-            partial.unlink(missing_ok=True)
+                with retrying(lambda: partial.open("wb")) as file:
+                    file.write(data)
+                    if durable:
+                        file.flush()
+                        os.fsync(file.fileno())
+                retrying(partial.replace, target)
+            finally:
+                partial.unlink(missing_ok=True)
 
     def touch(self, path: str) -> None:
         """Write an empty object, which takes no room."""
@@ -310,17 +292,12 @@ class Store:
             if path.startswith(prefix) and not path.endswith("/")
         }
 
-    def room_taken(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """What deleting these objects would free: a file's size goes to the last of its links."""
-        if not self.is_local:
-            return dict(sizes)
-        room, seen = dict.fromkeys(sizes, 0), Counter[int]()
-        for path, size in sizes.items():
-            with self._explained("read"), suppress(FileNotFoundError):
-                status = retrying(os.lstat, self._full(path))
-                seen[status.st_ino] += 1
-                room[path] = size * (seen[status.st_ino] >= status.st_nlink)
-        return room
+    def is_hard_linked(self, path: str) -> bool:
+        """Whether an edit to this file would also change a file of another name."""
+        with self._explained("read"), suppress(FileNotFoundError):
+            is_editable = self.is_local and os.access(self._full(path), os.W_OK)
+            return is_editable and retrying(os.lstat, self._full(path)).st_nlink > 1
+        return False
 
     def free_bytes(self) -> float:
         if not self.is_local:
@@ -345,10 +322,11 @@ class Store:
                 self.delete(f"{folder}/{path}")
 
     def move_group(self, source: str, target: str) -> None:
-        """Put a staged zarr group in another's place. No reader finds a mixture of the two."""
+        """Put a zarr group in another's place. No reader finds a mixture of the two."""
         if self.is_local:
             old = f"{STAGING}/{uuid.uuid4().hex}"
             with self._explained("write to"):
+                Path(self._full(target)).parent.mkdir(exist_ok=True)
                 with suppress(FileNotFoundError):
                     retrying(Path(self._full(target)).rename, self._full(old))
                 retrying(Path(self._full(source)).rename, self._full(target))

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from sweep.engine.store import lock
 from sweep.engine.store.chunks import references
 from sweep.engine.store.inventory import finish_swaps, intermediates
-from sweep.engine.store.manifests import RECORDS, WANTED, Record, is_well_formed
+from sweep.engine.store.manifests import RECORDS, WANTED, Record
 from sweep.engine.store.objects import BLOCKS, CHUNKS, MAPS, METADATA, PACKS, Store
 from sweep.errors import DamageError
 
@@ -30,9 +30,9 @@ class Damage(NamedTuple):
 def verify(store: str | os.PathLike[str]) -> list[Damage]:
     """Check every object in a store against its checksum.
 
-    Damaged objects are removed, and nothing else is, so the next run computes only those. A file
-    of a result that someone has changed, and that can still be read, is listed but left as it is.
-    A sound store is not written to.
+    Damaged blocks, packs and records are removed, so the next run computes only those. A changed
+    file of a result is listed but left as it is, since the change may be someone's edit. A sound
+    store is not written to.
 
     Parameters
     ----------
@@ -75,11 +75,14 @@ def remove_damage(store: Store, found: list[Damage]) -> list[Damage]:
                 store.create()
             elif kind not in ("map file", "result file"):
                 store.delete(path)
-            elif not path.endswith(METADATA) and store.exists(path.rpartition("/")[0]):  # noqa: SIM102
+            elif fault == "absent" and _is_chunk_of_an_array(store, path):
                 # Plain zarr would read an absent chunk as fill values, but refuses an empty one.
-                if fault == "absent" or not is_well_formed(path, store.read(path)):
-                    store.write(path, b"")
+                store.write(path, b"")
     return confirmed
+
+
+def _is_chunk_of_an_array(store: Store, path: str) -> bool:
+    return not path.endswith(METADATA) and store.exists(path.rpartition("/")[0])
 
 
 def _scan(store: Store, among: Collection[str] | None) -> list[Damage]:
