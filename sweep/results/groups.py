@@ -172,7 +172,7 @@ def measures(groups: Groups) -> list[str]:
         name for name, values in numeric.items() if {*values.dims} <= {*axes(dataset)}
     ]
     if dataset.attrs.get("select"):
-        return [name for name in names if not name.startswith((_VALIDATION, "selected_"))]
+        return [name for name in names if not name.startswith((_VALIDATION, "selected_", "tied_"))]
     return names
 
 

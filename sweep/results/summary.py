@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from sweep.engine.store import lock
 from sweep.results import groups as grouped
+from sweep.results.choices import times_chosen
 from sweep.results.estimates import estimate, method, number, plus_minus
 from sweep.results.groups import Groups
 from sweep.results.reader import Results
@@ -43,9 +43,8 @@ def summaries(name: str, groups: Groups, rows: int) -> Iterator[Listing]:
     )
     for dataset in taken.values():
         yield _summary(name, dataset, max(rows // len(taken), 4))
-    if chosen := [each for each in known if each.startswith("selected_")]:
-        choices = [_choices(groups, each) for each in chosen]
-        yield Listing(name, "", ["selected", "value (times chosen)"], choices)
+    if grouped.first(groups).attrs.get("select"):
+        yield Listing(name, *times_chosen(groups, rows))
 
 
 def _summary(name: str, dataset: xr.Dataset, most: int) -> Listing:
@@ -76,13 +75,6 @@ def _summary(name: str, dataset: xr.Dataset, most: int) -> Listing:
     rows = list(zip(*columns.values(), strict=True))
     notes = at(dataset), averaging(dataset), cut(len(rows), int(np.prod(list(sizes.values()))))
     return Listing(name, " ".join(filter(None, notes)), list(columns), rows)
-
-
-def _choices(groups: Groups, name: str) -> tuple[str, str]:
-    values = (each[name].to_numpy().flat for each in groups.values() if name in each)
-    counts = Counter(grouped.label(value) for own in values for value in own)
-    text = ", ".join(f"{value} ({count})" for value, count in counts.most_common(6))
-    return name.removeprefix("selected_"), text + (", …" if len(counts) > 6 else "")
 
 
 def frame_listing(name: str, frame: pd.DataFrame, most: int) -> Listing:
