@@ -11,6 +11,7 @@ from PIL import Image
 import sweep
 from sweep.engine.store.objects import FORMAT_VERSION
 from sweep.errors import StoreError
+from sweep.experiments.categorization import categorize
 
 PIPELINE = Path(__file__).with_name("pipeline.yaml")
 
@@ -103,3 +104,34 @@ def test_other_images_under_the_same_name_are_a_conflict(tmp_path):
         PIPELINE, unpacked(1, tmp_path), only="banks", data={"demo": tmp_path / "set"}
     )
     assert "4 of the 4 stored points" in plan.conflicts()[0]
+
+
+GRID = {"grid": {"alpha": [1, 100], "split": [0, 1]}, "select": {"over": ["alpha"], "folds": 2}}
+TRIALS = {"n": 3, "method": "tpe", "alpha": {"log_uniform": [0.1, 1000]}}
+ADAPTIVE = {"sample": {"trial": TRIALS}, "select": {"over": ["trial"], "folds": 2}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "extension", "changes"),
+    [
+        (GRID, {"c.grid.alpha": [1, 10, 100]}, {"c.grid.alpha": [1, 10], "c.select.folds": 3}),
+        (
+            ADAPTIVE,
+            {"c.sample.trial.n": 4},
+            {"c.sample.trial.n": 2, "c.sample.trial.alpha": {"log_uniform": [1, 10]}},
+        ),
+    ],
+)
+def test_a_sweep_with_select_needs_no_replace_after_an_upgrade(
+    sections, extension, changes, tmp_path, run_here, monkeypatch
+):
+    params = {"features": "grey", "height_px": 8, "classes": 3, "classifier": "ridge"}
+    classes = {"experiment": "categorization", "images": "demo", "params": params, **sections}
+    pipeline = {"sweeps": {"c": classes}}
+    earlier = run_here(pipeline, tmp_path)["c"].load()
+    monkeypatch.setattr(categorize, "version", categorize.version + 1)
+    for key, value in (changes | {"c.params.classes": 2}).items():
+        assert sweep.plan(pipeline, tmp_path, overrides={key: value}).conflicts(), key
+    assert not sweep.plan(pipeline, tmp_path, overrides=extension).conflicts()
+    assert {task.stage for task in sweep.plan(pipeline, tmp_path).tasks} == {"categorize"}
+    xr.testing.assert_equal(run_here(pipeline, tmp_path)["c"], earlier)

@@ -42,6 +42,13 @@ class Search:
     claims: list[str]
     #: Blocks that only the submitter can make, and that a later step may need.
     imports: list[Node]
+    # The rest lets `upgrades` recognise the search when a new release has changed its keys.
+    #: The axes that `select` chooses over, except an adaptive one.
+    candidates: list[Axis]
+    #: The claims of an adaptive axis's trials, which depend on no stage.
+    trials: list[str]
+    #: `Sweep.inputs` of the test points that the choice may lead to.
+    inputs: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +102,12 @@ class Sweep:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.axes))
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The digest of each image set and file that the sweep reads, by its name."""
+        notes = (part.provenance for part in self.parts() if isinstance(part, Labels))
+        return {name: value for note in notes for name, value in note.items()}
 
     def parts(self) -> Iterator[Part]:
         """Each distinct part once."""
@@ -196,13 +209,19 @@ def _selecting(choices: Choices, pipeline: Pipeline) -> Sweep:
         to_jsonable_python(choices.laws, fallback=label),
     )
     claims = [content_key(key, rule) for key in dict.fromkeys(sweep.point_keys)]
-    if choices.adaptive:
-        claims += [content_key(rule, trial) for trial in range(choices.trials)]
-    else:
-        claims += [node.key for node in step.nodes]
+    trials = [content_key(rule, n) for n in range(choices.trials)] if choices.adaptive else []
+    claims += trials or [node.key for node in step.nodes]
     inner = [axis.coordinates() for axis in choices.inner]
     key = content_key(sweep.key, claims, [node.key for node in step.nodes], inner, attrs)
-    return replace(sweep, attrs=attrs, search=Search(key, claims, [*imports.values()])).at(step)
+    search = Search(
+        key, claims, [*imports.values()], _labelled(choices.inner), trials, sweep.inputs
+    )
+    return replace(sweep, attrs=attrs, search=search).at(step)
+
+
+def _labelled(axes: list[Axis]) -> list[Axis]:
+    """A sweep travels to the workers, which need only the labels of images and models."""
+    return [axis.converted(lambda _, v: to_jsonable_python(v, fallback=label)) for axis in axes]
 
 
 def _imports(examples: Iterable[tuple[Any, tuple[Part, ...]]]) -> dict[str, Node]:
@@ -249,8 +268,7 @@ def _described(
         if not field.is_required()
     }
     is_built_in = experiment.build.__module__.startswith("sweep.")
-    # A sweep travels to the workers, which need only the labels of images and models.
-    axes = [axis.converted(lambda _, v: to_jsonable_python(v, fallback=label)) for axis in axes]
+    axes = _labelled(axes)
     every = [parts for _, parts in built]
     return Sweep(
         given.name, axes, every, experiment.variables, attrs, defaults if is_built_in else None

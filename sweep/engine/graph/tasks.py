@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sweep.engine.graph.experiment import Labels, Mosaic
+from sweep.engine.graph.experiment import Mosaic
 from sweep.engine.graph.joining import joined
 from sweep.engine.graph.stacks import MapBlock, Stack
 from sweep.engine.graph.stacks import block_path as block_path
@@ -116,12 +116,6 @@ def graph_of(sweep: Sweep) -> Graph:
     if sweep not in GRAPHS:
         GRAPHS[sweep] = Graph(sweep)
     return GRAPHS[sweep]
-
-
-def inputs_of(sweep: Sweep) -> dict[str, Any]:
-    """The digest of each image set and file that the sweep reads, by its name."""
-    notes = (part.provenance for part in sweep.parts() if isinstance(part, Labels))
-    return {name: value for note in notes for name, value in note.items()}
 
 
 @dataclass(frozen=True, slots=True)

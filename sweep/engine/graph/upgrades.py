@@ -11,8 +11,8 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import graph_of, inputs_of
+from sweep.engine.graph.sweeps import Search, Sweep
+from sweep.engine.graph.tasks import graph_of
 from sweep.engine.spec.axes import labels, points
 from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import Store
@@ -31,7 +31,7 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
     """Whether another version made the result, from settings and inputs that the sweep keeps."""
     now = versions_of(sweep)
     is_upgrade = not record.versions or any(now.get(k, v) != v for k, v in record.versions.items())
-    if sweep.defaults is None or sweep.search or not is_upgrade:
+    if sweep.defaults is None or not is_upgrade:
         return False
     from sweep.engine.store.arrays import open_tree
 
@@ -40,9 +40,11 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
         stored = [point for leaf in tree.leaves for point in _stored_points(leaf.to_dataset())]
     except DamageError:
         return False
-    spec, inputs = tree.attrs["spec"], inputs_of(sweep)
+    spec, search = tree.attrs["spec"], sweep.search
+    inputs = search.inputs if search else sweep.inputs
     if (
-        "select" in tree.attrs
+        tree.attrs.get("select") != sweep.attrs.get("select")
+        or (search and not _asks_for_stored_trials(search, tree, record))
         or spec["experiment"] != sweep.attrs["spec"]["experiment"]
         or any(
             _digests(note) != _digests(inputs.get(name))
@@ -52,18 +54,29 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
         return False
 
     fixed = sweep.attrs["spec"]["params"]
+    axes = [*sweep.axes, *(search.candidates if search else ())]
     # A parameter that no longer applies is ignored, and a new one must be at its default.
-    names = [*fixed, *(name for axis in sweep.axes for name in axis.values)]
+    names = [*fixed, *(name for axis in axes for name in axis.values)]
     earlier = {**sweep.defaults, **spec["params"]}
-    asked = {_settings(fixed | point, names) for point in points(sweep.axes)}
+    asked = {_settings(fixed | point, names) for point in points(axes)}
     return all(_settings(earlier | point, names) in asked for point in stored)
 
 
+def _asks_for_stored_trials(search: Search, tree: Any, record: Record) -> bool:
+    """Whether an adaptive axis, if there is one, has its stored distributions and trials."""
+    adaptive = {*tree.attrs["select"]["parameters"]} - {axis.name for axis in search.candidates}
+    stored = sum(tree.leaves[0].sizes.get(name, 0) for name in adaptive)
+    return len({*search.trials} & {*record.points}) >= stored
+
+
 def _stored_points(dataset: Any) -> Iterator[dict[str, Any]]:
-    """The swept settings of each point that has values."""
+    """The swept settings of each point that has values, with each candidate of `select`."""
     import xarray as xr
 
     names = [name for own in dataset.attrs["spec"]["axes"].values() for name in own]
+    chosen = dataset.attrs.get("select", {}).get("parameters", {}).values()
+    # The settings that an adaptive axis tried are variables, and not coordinates.
+    names += (name for own in chosen for name in own if name in dataset.coords)
     missing = dataset.coords.get("missing", xr.DataArray(False))
     columns = xr.broadcast(missing, *(dataset[name] for name in names))
     for is_missing, *values in zip(*(c.to_numpy().ravel().tolist() for c in columns), strict=True):

@@ -11,7 +11,7 @@ from sweep.engine.graph.experiment import Mosaic, Part
 from sweep.engine.graph.stacks import Stack, block_path
 from sweep.engine.graph.stages import Node
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import graph_of, inputs_of
+from sweep.engine.graph.tasks import graph_of
 from sweep.engine.graph.upgrades import versions_of
 from sweep.engine.runtime.evaluate import from_store
 from sweep.engine.runtime.layout import Cells, Group, StageError, arrange, point_reader
@@ -71,7 +71,7 @@ def assemble(
         "status": "incomplete" if failures else "complete",
         "points": len(done),
         "missing_points": len(failures),
-        "inputs": inputs_of(sweep),
+        "inputs": sweep.inputs,
         "created": datetime.now(UTC).isoformat(),
         **provenance,
     }

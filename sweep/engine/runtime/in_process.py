@@ -17,7 +17,6 @@ from sweep.engine.graph.experiment import Mosaic
 from sweep.engine.graph.stacks import Stack, pieces, require_rows
 from sweep.engine.graph.stages import Node, check_unchanged, walk
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import inputs_of
 from sweep.engine.runtime.evaluate import Cache, compute
 from sweep.engine.runtime.executors import Call, Threads
 from sweep.engine.runtime.ingest import import_all
@@ -140,7 +139,7 @@ def dataset(
     labels = {
         name: (dims, each.copy(), own) for name, (dims, each, own) in group.coordinates.items()
     }
-    return xr.Dataset(group.variables | large, labels, sweep.attrs | {"inputs": inputs_of(sweep)})
+    return xr.Dataset(group.variables | large, labels, sweep.attrs | {"inputs": sweep.inputs})
 
 
 def _alone(node: Node) -> Any:
