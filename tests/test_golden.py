@@ -209,8 +209,12 @@ def measured(sweeps):
     return {name: [content_key(keys[name])[:8], totals[name]] for name in keys}
 
 
-def nearly(sums):
-    return pytest.approx(sums, rel=1e-4)
+def nearly(name, sums):
+    # libsvm stops within 0.001 of the optimum, at a place that depends on how BLAS rounded the
+    # kernel. So an SVM's decision values are defined only to that precision.
+    point, stage = name.split(": ")
+    is_svm = stage == "detect" and "classifier" not in POINTS[point.replace("_", " ")]
+    return pytest.approx(sums, rel=4e-3 if is_svm else 1e-4)
 
 
 def choices(annotation):
@@ -228,7 +232,7 @@ def test_no_value_has_changed_without_its_key(sweeps):
     stale = [
         name
         for name, (keys, sums) in found.items()
-        if name in golden and keys == golden[name][0] and sums != nearly(golden[name][1])
+        if name in golden and keys == golden[name][0] and sums != nearly(name, golden[name][1])
     ]
     assert not stale, "raise the version of the first of these stages"
     assert {name: keys for name, (keys, _) in found.items()} == {

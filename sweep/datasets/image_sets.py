@@ -13,9 +13,10 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
 
+from sweep.datasets.near_copies import SIDE_PX, find_near_copies, thumbnails
 from sweep.datasets.picking import Picked, in_block_order, mapped
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable, lasting
-from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
+from sweep.engine.graph.stages import Keyed, Node, Nodes, Stage, content_key, stage
 from sweep.engine.graph.uploads import Upload
 from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError, suggest
@@ -163,6 +164,13 @@ class ImageBlocks:
         """For each of `rows`, whether its pixels are among the `digests` in `seen`."""
         return is_among(self.digests(rows), *seen)
 
+    def near_copies(self, train: Sequence[int], test: Sequence[int], is_copy: Node) -> Node:
+        """A part of a result: the `NEAR_COPY_VARIABLES`, from before any perturbation."""
+        places = np.array([*train, *test], np.int32) % len(self.source.entries)
+        node = find_near_copies(self.pick(places.tolist(), self._thumbnails), places, is_copy)
+        seconds = len(places) * 3e-6 + len(train) * len(test) * 1e-8
+        return node.costing(seconds, disk=100, memory=12 * SIDE_PX**2 * len(places))
+
     @cached_property
     def _edges(self) -> IntArray:
         return np.array(self.starts)
@@ -174,8 +182,16 @@ class ImageBlocks:
 
     @cached_property
     def _digests(self) -> Nodes:
+        return self._describe(pixel_digests, 40)
+
+    @cached_property
+    def _thumbnails(self) -> Nodes:
+        return self._describe(thumbnails, 4 * SIDE_PX**2)
+
+    def _describe(self, describe: Stage, bytes_each: int) -> Nodes:
+        """Apply a quick stage to each block of unperturbed images."""
         return Nodes(
-            pixel_digests(block).costing(4e-9 * self.pixels(rows), disk=40 * len(rows))
+            describe(block).costing(4e-9 * self.pixels(rows), disk=bytes_each * len(rows))
             for block, rows in zip(self.blocks, self.spans(), strict=True)
             if rows.start < len(self.source.entries)
         )

@@ -1,6 +1,6 @@
 """The images of each class that may train, validate and test.
 
-Of files with identical bytes only one takes part, and a group stays on one side.
+A group stays on one side. Files with identical bytes count as one image; see `_without_copies`.
 """
 
 from collections import defaultdict
@@ -66,13 +66,8 @@ def pools_of(
         )
         for row, side in enumerate(sides)
     ]
-    # Of copies, keep one that is reserved, or else set aside for scoring, or else the first.
-    kept: dict[str, int] = {}
-    for row in sorted(range(len(entries)), key=lambda r: (r not in reserved, roles[r][0])):
-        if any(roles[row]):
-            kept.setdefault(entries[row].digest, row)
     pools = Pools({entry.label: Pool([], [], [], []) for entry in entries})
-    for row in sorted(kept.values()):
+    for row in _without_copies(entries, roles, reserved):
         has_roles = *roles[row], roles[row][0] and row in reserved
         for rows, has_role in zip(pools[entries[row].label], has_roles, strict=True):
             rows.extend([row] * has_role)
@@ -88,6 +83,26 @@ def deal_groups(members: Iterable[tuple[G, str]]) -> list[G]:
     for group, label in members:
         classes[group].add(label)
     return sorted(classes, key=lambda group: sorted(classes[group]))
+
+
+def _without_copies(
+    entries: Sequence[Entry], roles: Sequence[tuple[bool, bool, bool]], reserved: set[int]
+) -> list[int]:
+    """The rows that take part, given whether each row may train, test and validate.
+
+    Of identical files, keep a reserved file, or else one that may train, or else the first. If
+    the set puts one copy in training and another in the test, keep both: a point that trains on
+    the first then leaves the second unscored, and counts it among its `copies`.
+    """
+    kept: dict[str, int] = {}
+    tested: dict[str, int] = {}
+    for row in sorted(range(len(entries)), key=lambda r: (r not in reserved, not roles[r][0])):
+        if any(roles[row]):
+            first = kept.setdefault(digest := entries[row].digest, row)
+            is_across = roles[first][:2] == (True, False) and roles[row][:2] == (False, True)
+            if is_across and first not in reserved:
+                tested.setdefault(digest, row)
+    return sorted([*kept.values(), *tested.values()])
 
 
 def _conditions(source: ImageSet, given: Conditions) -> tuple[str, ...]:

@@ -151,6 +151,11 @@ class Split:
         """For each test image, whether its pixels equal a training image's. Do not score those."""
         return is_among(*self.digests)
 
+    @cached_property
+    def near_copies(self) -> Node:
+        """The part of a result that counts and names test images that resemble training images."""
+        return self.images.near_copies(self.train, self.test, self.is_copy)
+
 
 @dataclass(frozen=True, eq=False)
 class Design:

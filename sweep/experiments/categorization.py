@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
+from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
 from sweep.datasets.splits import (
     SPLIT_VARIABLES,
     Split,
@@ -27,7 +28,8 @@ from sweep.vision.measures import confusion, mean_class_accuracy
 class CategorizationParameters(ModelParameters, SplitParameters):
     classifier: Classifier = "svm"
     """A linear SVM for each pair of classes, ridge regression of each against the rest, or the
-    nearest training image; all on features standardised by the training set."""
+    nearest training image; all on features standardised by the training set. The SVM and ridge
+    treat the classes equally, however many training images each class has."""
     cost: float = Field(1, gt=0)
     """The SVM's C."""
     alpha: float = Field(1, gt=0)
@@ -53,6 +55,7 @@ VARIABLES = {
         "the place of each test image's predicted class", ("test",), ragged=True, index=True
     ),
     **SPLIT_VARIABLES,
+    **NEAR_COPY_VARIABLES,
     **IMAGE_VARIABLES,
 }
 
@@ -74,7 +77,7 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
         "validation_accuracy" if p.validation_images else "accuracy",
     )
     node.cost = _cost(p, split, len(labels.values["true_class"]), len(features.tables))
-    return [node, labels, images.labels, *features.provenance]
+    return [node, split.near_copies, labels, images.labels, *features.provenance]
 
 
 @stage(version=3)
@@ -106,12 +109,18 @@ def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -
     cells, weights = n_train * len(split.rows), n_train * classes
     seconds = 0.01 + cells * parts * 4e-9 + cells * (1.5e-8 if p.kernel_gamma else 0)
     # The SVM fits each pair of classes, so each image takes part in one fit for every other class.
-    seconds += {
+    fit = {
         "svm": 4.5e-7 * weights + 2.4e-8 * n_train**2,
         "ridge": 1e-8 * cells + 6e-12 * n_train**3,
         "nearest": 0,
     }[p.classifier]
+    # Classes of unequal size are balanced by five more fits, each to four fifths of the images.
+    seconds += fit * (1 if p.train_images or _is_balanced(split) else 4)
     return Cost(seconds, 8 * classes**2, 28 * cells * parts + 40 * weights + 60 * classes**2)
+
+
+def _is_balanced(split: Split) -> bool:
+    return not np.ptp(np.unique(split.labels[: len(split.train)], return_counts=True)[1])
 
 
 def _class_labels(images: ImageBlocks) -> Labels:

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import IMAGE_VARIABLES, SubsetParameters, load_images
+from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
 from sweep.datasets.splits import (
     SPLIT_VARIABLES,
     Design,
@@ -110,6 +111,7 @@ VARIABLES = {
         "whether the test image is positive", ("test",), ragged=True, optional=True
     ),
     **{name: replace(variable, optional=True) for name, variable in SPLIT_VARIABLES.items()},
+    **NEAR_COPY_VARIABLES,
     **PICK_VARIABLES,
     **IMAGE_VARIABLES,
 }
@@ -162,7 +164,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     setting = {"svm": p.cost, "ridge": p.alpha, "boost": p.rounds}[p.classifier]
     node = detect(*given, subset, p.classifier, setting)
     node.cost = _cost(p, features, split)
-    parts: list[Part] = [node, images.labels, *features.provenance]
+    parts: list[Part] = [node, split.near_copies, images.labels, *features.provenance]
     if p.picks and p.classifier == "boost" and isinstance(model := p.parts[0].model, C2):
         if subset or p.patches_per_image or model.pooling != "global" or len(p.parts) > 1:
             raise SpecError(

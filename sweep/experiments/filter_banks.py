@@ -12,6 +12,7 @@ from pydantic import Field
 
 from sweep.datasets.image_sets import load_images
 from sweep.datasets.learners import Learners, divide_people, learners_of
+from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
 from sweep.datasets.splits import (
     SPLIT_VARIABLES,
     Design,
@@ -64,6 +65,7 @@ VARIABLES = {
     "probe_image": Variable("the image's path within its set", ("probe",)),
     "probe_identity": Variable("the image's identity", ("probe",)),
     "copies": SPLIT_VARIABLES["copies"],
+    **NEAR_COPY_VARIABLES,
     "kurtosis": Variable("excess kurtosis of the code, pooled over images and features"),
     "features": Variable("length of the code that was compared"),
     "gallery_images": Variable("number of gallery images"),
@@ -291,6 +293,8 @@ def _trial(
         )
     rows, seen = [*gallery, *probes], [*gallery, *(learners.rows if learners else [])]
     shape = images.common_shape(rows + seen)
+    is_copy = probe_copies(images.copies(probes, images.digests(seen))).costing(0, disk=len(probes))
+    parts.append(images.near_copies(seen, list(probes), is_copy))
     return _Trial(
         images.stack(rows),
         scale_space_of(images.pick(rows), len(rows), shape),
@@ -298,7 +302,7 @@ def _trial(
         np.array(list(gallery.values())),
         np.array(list(probes.values())),
         np.isin(range(len(source.entries)), np.array(list(probes)) % len(source.entries)),
-        probe_copies(images.copies(probes, images.digests(seen))).costing(0, disk=len(probes)),
+        is_copy,
         [entry for entry in images.whole.entries if entry.label in draws],
         learners,
         parts,

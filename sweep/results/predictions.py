@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,3 +31,28 @@ def with_names(result: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
             known = np.array([*result[labels].to_numpy().tolist(), ""], object)
             names[name] = result[indices].dims, known[places]
     return result.assign_coords(names)
+
+
+def near_copy_note(results: Iterable[xr.Dataset]) -> str:
+    """A caveat that counts and names the near copies of the point that has most; else empty."""
+    counts = [
+        (each.near_copies.fillna(0).compute(), each) for each in results if "near_copies" in each
+    ]
+    if not any(count.any() for count, _ in counts):
+        return ""
+    count, result = max(counts, key=lambda pair: pair[0].max().item())
+    note = (
+        "Test images that look like a resized or recompressed training image were scored, which "
+        f"can raise the score: up to {count.max().item():g} a point."
+    )
+    names = result.get("image", result.get("probe_image"))
+    if names is None or not {"near_copy", "near_copy_of"} <= {*result}:
+        return note  # A selection of the result may lack the names.
+    point = result.isel(
+        dict(zip(count.dims, np.unravel_index(count.data.argmax(), count.shape), strict=True))
+    )
+    copy, original = (
+        names.to_numpy()[int(point[name][0])] for name in ("near_copy", "near_copy_of")
+    )
+    example = f"For example, {copy} resembles {original}."
+    return f"{note} {example} The variables `near_copy` and `near_copy_of` list all pairs."

@@ -11,6 +11,7 @@ from PIL import Image
 import sweep
 from sweep.engine.graph.experiment import Validation
 from sweep.errors import SpecError
+from sweep.results.predictions import near_copy_note
 
 GREY = {"features": "grey", "height_px": None, "template_px": [4, 4]}
 
@@ -109,6 +110,77 @@ def test_a_test_image_with_a_training_images_pixels_is_not_scored(tmp_path, expe
     )
     assert train.isdisjoint(test)
     assert 0 < result.copies == 20 - result.sizes["test"]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "params"), [("categorization", GREY), ("filter_banks", {"code": "pixels"})]
+)
+def test_of_identical_files_the_training_copy_is_kept(experiment, params):
+    pixels = noise(9)
+    pixels[0] = pixels[1]
+    conditions = ["glasses", "normal", "happy"] * 3
+    images = sweep.Images(pixels, labels=np.arange(9) // 3, conditions=conditions)
+    result = sweep.evaluate(experiment, images=images, train_condition="normal", **params)
+    assert (result.chance, result.copies, result.correct.count()) == (1 / 3, 1, 5)
+
+
+def test_a_copy_of_a_reserved_image_is_never_tested():
+    pixels = noise(12)
+    pixels[4] = pixels[0]
+    splits = (["train"] * 4 + ["test"] * 2) * 2
+    images = sweep.Images(pixels, labels=np.arange(12) // 6, splits=splits)
+    assert divide(images, reserve=1, train_images=1).test == [5, 10, 11]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "params"),
+    [
+        ("categorization", {"features": "grey", "rotation_deg": 20}),
+        ("detection", {"features": "grey", "category": "s1"}),
+        ("filter_banks", {"code": "pixels", "height_px": 112}),
+    ],
+)
+def test_near_copies_are_counted_and_named(shared, tmp_path, experiment, params):
+    for person in "s1", "s2":
+        faces = [Image.open(shared / f"data/orl/{person}/{n}.pgm") for n in range(1, 11)]
+        names = [f"{'test' if n > 4 else 'train'}/{person}/{n}.png" for n in range(10)]
+        save(tmp_path, names, map(np.asarray, faces))
+    faces[0].save(tmp_path / "test/s2/saved.jpg", quality=50)
+    faces[1].resize((46, 56)).save(tmp_path / "test/s2/small.jpg")
+    faces[2].save(tmp_path / "test/s2/exact.bmp")
+    result = sweep.evaluate(experiment, images=tmp_path, **params)
+    names = result.get("image", result.get("probe_image")).values
+    assert (result.near_copies, result.copies) == (2, 1)
+    assert dict(zip(names[result.near_copy], names[result.near_copy_of], strict=True)) == {
+        "test/s2/saved.jpg": "train/s2/0.png",
+        "test/s2/small.jpg": "train/s2/1.png",
+    }
+
+
+def test_a_stored_result_names_a_near_copy(run_here, tmp_path):
+    pixels = noise(8)
+    pixels[7] = pixels[4] // 2 * 2
+    conditions = [*"aabc"] * 2
+    images = sweep.Images(pixels, labels=np.arange(8) // 4, conditions=conditions)
+    body = {"experiment": "categorization", "images": images, "grid": {"test_condition": [*"bc"]}}
+    result = run_here({"sweeps": {"it": body | {"params": GREY}}}, tmp_path / "out.zarr")["it"]
+    assert result.near_copies.values.tolist() == [0, 1]
+    assert "up to 1 a point. For example, 7 resembles 4." in near_copy_note([result])
+    assert not near_copy_note([result.sel(test_condition="b")])
+    point = result.sel(test_condition="c")
+    pairs = point[["near_copy", "near_copy_of"]].load()
+    pairs = pairs.isel(near=pairs.near_copy.values >= 0)
+    assert point.image[pairs.near_copy].values.tolist() == ["7"]
+
+
+def test_different_faces_and_blank_images_are_no_near_copies(shared):
+    blank = sweep.Images(
+        np.arange(8, dtype=np.uint8).repeat(99).reshape(8, 9, 11), labels=[0, 1] * 4
+    )
+    for images in shared / "data/orl", blank:
+        result = sweep.evaluate("categorization", images=images, **GREY)
+        assert result.near_copies == 0
+        assert "near_copy" not in result
 
 
 def test_a_person_with_a_copy_of_a_searched_image_is_not_held_out(tmp_path):

@@ -55,7 +55,7 @@ def test_an_earlier_format_extends_with_its_values_and_blocks(version, tmp_path,
     kept = results["banks"].accuracy.sel(separation=[0, 3], bank=0, drop=True)
     xr.testing.assert_equal(kept, earlier["banks"].accuracy)
     old, new = (each["maps"]["[2]"].to_dataset() for each in (earlier, results))
-    xr.testing.assert_equal(new.c2, old.c2.drop_vars("c1_offset"))
+    xr.testing.assert_equal(new.c2.drop_vars("group"), old.c2.drop_vars("c1_offset"))
     np.testing.assert_equal(*([*map(np.array, sweep.maps(each, 5))] for each in (old, new)))
     assert not sweep.verify(store)
     assert (store / f"_work/rfsweep-format-{FORMAT_VERSION}").exists()
