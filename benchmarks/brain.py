@@ -12,27 +12,29 @@ from benchmarks.timing import SWEEP, Bench, Row, command
 from sweep.vision.arrays import FloatArray
 from sweep.vision.classifiers import kernel_matrices, standardize
 from sweep.vision.encoding import ALPHAS, correlations, factorize, fit_predict
-from sweep.vision.rsa import Method, bootstrap_counts, infer, similarities
+from sweep.vision.jackknife import kept_images, pseudo_values
+from sweep.vision.rsa import Method, similarities
 
-#: rsatoolbox's name, and how many samples: the default 1,000, or fewer where it would take minutes.
-METHODS: dict[Method, tuple[str, int]] = {
-    "spearman": ("spearman", 50),
-    "tau_a": ("tau-a", 50),
-    "pearson": ("corr", 1000),
-    "cosine": ("cosine", 1000),
+#: rsatoolbox's name for each method.
+METHODS: dict[Method, str] = {
+    "spearman": "spearman",
+    "tau_a": "tau-a",
+    "pearson": "corr",
+    "cosine": "cosine",
 }
+SAMPLES = 50
 MODELS, IMAGES, TRAIN = 20, 1200, 960
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    yield from _bootstraps(bench)
+    yield from _intervals(bench)
     for features, units in [(2000, 2000)] if bench.quick else [(2000, 5000), (20_000, 5000)]:
         yield from _ridges(features, units)
     if not bench.quick:
         yield _memory(bench, 20_000, 100_000)
 
 
-def _bootstraps(bench: Bench) -> Iterator[Row]:
+def _intervals(bench: Bench) -> Iterator[Row]:
     import rsatoolbox
 
     rng = np.random.default_rng(0)
@@ -41,21 +43,20 @@ def _bootstraps(bench: Bench) -> Iterator[Row]:
     models = [pdist(points) for points in rng.normal(size=(MODELS, 92, 10))]
     fixed = [rsatoolbox.model.ModelFixed(str(i), model) for i, model in enumerate(models)]
 
-    def ours(method: Method, samples: int) -> None:
-        for model in models:
-            counts = np.vstack([np.ones(92, int), bootstrap_counts(92, samples, rng)])
-            scores = similarities(model, subjects, method, counts=counts)
-            infer(scores[0], scores[1:], 92)
+    kept = kept_images(np.arange(92) % SAMPLES)
 
-    for method, (name, most) in METHODS.items():
-        samples = most // 10 if bench.quick else most
+    def ours(method: Method) -> None:
+        for model in models:
+            pseudo_values(similarities(model, subjects, method, kept=kept), kept)
+
+    for method, name in METHODS.items():
         similarities(models[0], subjects, method)  # Loads the compiled kernel.
         theirs = partial(rsatoolbox.inference.eval_bootstrap, method=name, boot_noise_ceil=False)
         yield Row(
-            f"Bootstrap, {MODELS} models × 15 subjects × {samples:,} samples, {method}",
+            f"Resampling, {MODELS} models × 15 subjects × {SAMPLES} samples, {method}",
             "rsatoolbox",
-            _cpu_seconds(partial(ours, method, samples))[0],
-            _cpu_seconds(partial(theirs, fixed, rsatoolbox.rdm.RDMs(subjects), N=samples))[0],
+            _cpu_seconds(partial(ours, method))[0],
+            _cpu_seconds(partial(theirs, fixed, rsatoolbox.rdm.RDMs(subjects), N=SAMPLES))[0],
             5,
         )
 

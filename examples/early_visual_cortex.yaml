@@ -5,7 +5,7 @@ sweeps:
     <<: &cortex
       experiment: rsa
       images: cichy
-      params: {target: cichy/cichy_evc.npy, features: c1, resamples: 0}
+      params: {target: cichy/cichy_evc.npy, features: c1}
     grid: {split: {range: 10}}
   selected:
     <<: *cortex

@@ -41,7 +41,7 @@ LAYERS = {"layers": ["s1", "c1", "c2"], "summaries": ["s1", "c1"], "dissimilarit
 FEW_SCALES = {"sizes_px": [7, 9], "pool_px": [8]}
 ONE_BAND = {**SMALL, **FEW_SCALES, "layers": []}
 MEASURED = {**SMALL, "features": "grey", "template_px": [4, 4], "baselines": []}
-RSA = {**MEASURED, "target": "rdms.npy:pairs=pdist", "resamples": 5}
+RSA = {**MEASURED, "target": "rdms.npy:pairs=pdist"}
 FEW = {**SMALL, "classes": 2}
 NOISY = {**FEW, "classifier": "ridge", "shift_px": 6, "noise": 40}
 BOTH = {
@@ -133,6 +133,7 @@ POINTS = {
     "rsa tau": {**RSA, "method": "tau_a", "split": 0, "hold_out": "subjects"},
     "rsa pearson": {**RSA, "method": "pearson"},
     "rsa cosine": {**RSA, "method": "cosine"},
+    "encoding folds": {**MEASURED, "target": "trials.npy:trials=last", "folds": 2},
     "encoding": {**MEASURED, "target": "trials.npy:trials=last", "split": 0, "baselines": "width"},
 }
 #: Sweeps with a `select`, each over `alpha`.
@@ -159,6 +160,13 @@ def planned(folder):
             "params": {**HARD, "classes": 4, "classifier": "ridge"},
             "grid": {"alpha": [0.01, 1, 100]},
             "select": {"over": "alpha", **how},
+        }
+    for name in "rsa", "encoding":
+        sweeps[f"select_{name}"] = {
+            "experiment": name,
+            "params": {k: v for k, v in POINTS[name].items() if k != "template_px"},
+            "grid": {"template_px": [[2, 2], [4, 4]]},
+            "select": {"over": "template_px", "folds": 2},
         }
     (folder / "all.yaml").write_text(json.dumps({"models": BOTH, "sweeps": sweeps}))
     return [*map(chosen, sweep.plan(folder / "all.yaml", folder / "unused.zarr").sweeps)]
@@ -192,11 +200,19 @@ def fingerprint(value):
     return [len(values) + float((2 * abs(values) + values) @ weights), float(values**2 @ weights)]
 
 
+def well_defined(node, value):
+    """Eigenvectors' signs depend on the BLAS kernel. The test kernel that they give does not."""
+    if node.stage.name == "fold_factors":
+        values, vectors, test = value
+        return [values, test @ vectors.T]
+    return value
+
+
 def measured(sweeps):
     """For each point and each stage, a digest of its nodes' keys, and their fingerprints."""
     nodes = walk(root for each in sweeps for root in each.roots())
     values = zip(nodes, evaluate(nodes, threads=1), strict=True)
-    sums = {node.key: fingerprint(value) for node, value in values}
+    sums = {node.key: fingerprint(well_defined(node, value)) for node, value in values}
     keys, totals = defaultdict(list), defaultdict(list)
     for each in sweeps:
         own = walk(each.roots())

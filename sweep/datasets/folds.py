@@ -1,10 +1,15 @@
-"""Folds of a set whose images need no class. A group, or copies of one file, stay in one fold."""
+"""Folds and jackknife sets of images that need no class.
+
+A group, or the copies of one file, always stay together.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from sweep.engine.graph.experiment import Items, Variable
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError
 from sweep.images import ImageSet
@@ -12,6 +17,8 @@ from sweep.vision.arrays import IntArray
 
 #: A correlation over fewer images says nothing.
 FEWEST_IMAGES = 4
+#: More sets would narrow a 95% interval by under 3%.
+JACKKNIFE_SETS = 50
 
 
 class Fold(NamedTuple):
@@ -37,13 +44,33 @@ def image_groups(source: ImageSet) -> IntArray:
     return groups
 
 
+def jackknife_sets(source: ImageSet, most: int = JACKKNIFE_SETS) -> IntArray:
+    """The set of each image. It depends on the images alone, so that all scores are paired."""
+    groups = image_groups(source)
+    # Marked test images are dealt first, or every fifth image would fill only ten of the sets.
+    trains = np.array([entry.split != "test" for entry in source.entries])
+    sets: IntArray = np.unique(groups + len(groups) * trains, return_inverse=True)[1] % most
+    return sets
+
+
+def jackknifed(scores: dict[str, Variable], training: str = "") -> dict[str, Variable]:
+    """Declare each score with its pseudo-values. `training` is that of `sweep.Items`."""
+    variables = {}
+    for name, score in scores.items():
+        variables[name] = replace(score, items=Items(f"{name}_jackknife", training=training))
+        variables[f"{name}_jackknife"] = replace(
+            score, description=f"pseudo-values of `{name}`", dims=(*score.dims, "jackknife_set")
+        )
+    return variables
+
+
 def cut_folds(
     source: ImageSet, rows: Sequence[int], count: int, stream: tuple[int, ...] | None = None
 ) -> list[Fold]:
     """Cut `rows` into `count` runs of about one length, in order or shuffled by `stream`.
 
-    `stream` is a seed and any further numbers. If the set marks some of the rows for
-    testing, that is the only fold.
+    In order, a fold takes one run from each class. `stream` is a seed and any further numbers.
+    If the set marks some of the rows for testing, that is the only fold.
     """
     chosen, groups = np.array(rows), image_groups(source)[list(rows)]
     is_test = np.array([source.entries[row].split == "test" for row in rows])
@@ -55,10 +82,12 @@ def cut_folds(
             )
         masks = [is_test]
     else:
-        _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        order = np.arange(len(sizes))
+        _, firsts, codes, sizes = np.unique_all(groups)
+        order: IntArray
         if stream:
-            rng(stream[0], "folds", *stream[1:]).shuffle(order)
+            order = rng(stream[0], "folds", *stream[1:]).permutation(len(sizes))
+        else:
+            order = _interleaved([source.entries[row].label for row in chosen[firsts]])
         # Each fold takes the groups that bring it closest to an equal share of what is left.
         masks = []
         for left in range(count, 0, -1):
@@ -73,3 +102,11 @@ def cut_folds(
             f"{len(masks)} folds of {FEWEST_IMAGES} or more. Use fewer folds or more images."
         )
     return [Fold(tuple(chosen[~mask].tolist()), tuple(chosen[mask].tolist())) for mask in masks]
+
+
+def _interleaved(labels: Sequence[str]) -> IntArray:
+    """An order of the items that passes through every class at the same pace."""
+    _, _, classes, sizes = np.unique_all(labels)
+    by_class = np.argsort(classes, kind="stable")
+    ranks = np.argsort(by_class) - (sizes.cumsum() - sizes)[classes]
+    return np.argsort((ranks + 0.5) / sizes[classes], kind="stable")

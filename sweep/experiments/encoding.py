@@ -7,19 +7,27 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.folds import Fold, cut_folds, image_groups
+from sweep.datasets.folds import Fold, cut_folds, image_groups, jackknife_sets, jackknifed
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
 from sweep.datasets.responses import Responses, load_responses
 from sweep.datasets.splits import SPLIT_VARIABLES
 from sweep.engine.graph.experiment import Context, Labels, Part, Replicate, Variable, experiment
 from sweep.engine.graph.stages import Nodes, stage
-from sweep.errors import SpecError
+from sweep.errors import DataError, SpecError
 from sweep.models.baselines import BaselineParameters
 from sweep.models.choice import ModelParameters, load_features
 from sweep.models.interface import Training
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.classifiers import kernel_matrices, weighted_sum
-from sweep.vision.encoding import Factors, correlations, factorize, fit_predict, trial_ceiling
+from sweep.vision.encoding import (
+    Factors,
+    correlations,
+    factorize,
+    fit_predict,
+    log_variance_ratios,
+    noise_ceiling,
+)
+from sweep.vision.jackknife import kept_images, median_over_units, pseudo_values, transformed
 
 #: A fold's factorisation then takes about 4 GB.
 MAX_IMAGES = 12_000
@@ -34,18 +42,33 @@ class EncodingParameters(BaselineParameters):
     """How many parts of the images are each predicted from the rest. A set that marks its own test
     images has one fold."""
     shuffle_images: bool = False
-    """Deal the images to the folds at random. By default a fold is a run of consecutive images, so
-    that slow drift in a recording cannot pass from training to test."""
+    """Deal the images to the folds at random. By default a fold is a run of consecutive images
+    from each class, so that slow drift in a recording cannot pass from training to test."""
     split: Annotated[int | None, Replicate(resamples=True)] = Field(None, ge=0)
     """Test on this fold alone; null averages them all. `select` needs one."""
 
 
-VARIABLES = {
+_SCORES = {
     "r": Variable("correlation of predicted and measured responses", ("unit",)),
     "median_r": Variable("median r over units"),
-    "alpha": Variable("ridge penalty per feature: geometric mean over folds", ("unit",)),
-    "ceiling": Variable("the r that trial-to-trial noise allows", ("unit",), optional=True),
     "baseline_r": Variable("`r` for a baseline", ("baseline", "unit"), optional=True),
+    "baseline_median_r": Variable("`median_r` for a baseline", ("baseline",), optional=True),
+}
+_CEILINGS = {
+    "ceiling": Variable("the r that trial-to-trial noise allows", ("unit",), optional=True),
+    "median_ceiling": Variable("median ceiling over units", optional=True),
+}
+VARIABLES = {
+    **jackknifed(_SCORES, training="crossed_set"),
+    **jackknifed(_CEILINGS),
+    "crossed_set": Variable(
+        "a jackknife set whose images both train and test, if the point averages its folds",
+        ("crossed",),
+        ragged=True,
+        optional=True,
+        index=True,
+    ),
+    "alpha": Variable("ridge penalty per feature: geometric mean over folds", ("unit",)),
     "unit": Variable("the unit's name or place in the target", ("unit",)),
     "baseline": Variable("the baseline model", ("baseline",), optional=True),
     **{key: replace(SPLIT_VARIABLES[key], optional=True) for key in ("train_image", "test_image")},
@@ -67,6 +90,9 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
     folds, groups = _folds(p, context, images, target), context.once(image_groups, images.source)
     notes = [target.labels, images.labels]
     units = len(target.labels.values["unit"]) / len(target.shards)
+    # A choice needs no interval, so all the images then form one set.
+    sets = context.once(jackknife_sets, images.source, *[1] if p.validation else [])
+    unit_bytes = 4 * (3 + int(sets.max()))
 
     def scores(model: ModelParameters) -> Nodes:
         factors, n = [], len(folds[0].train)
@@ -82,31 +108,35 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
             factors.append(node)
         seconds = len(folds) * 2e-10 * n * n * (units + n)
         return Nodes(
-            unit_scores(shard, Nodes(factors), folds, groups).costing(
-                seconds, disk=8 * units, memory=len(images) * (24 * units + 20 * n)
+            unit_scores(shard, Nodes(factors), folds, groups, sets).costing(
+                seconds,
+                disk=unit_bytes * units,
+                memory=len(images) * (24 * units + 20 * n) + 20 * unit_bytes * units,
             )
             for shard in target.shards
         )
 
-    size = 8 * units * len(target.shards)
-    parts: list[Part] = [encoding_scores(scores(p)).costing(0.01, disk=size)]
     if p.validation:
-        return parts
+        return [encoding_validation(scores(p)).costing(0.01)]
+    size = unit_bytes * units * len(target.shards)
+    parts: list[Part] = [encoding_scores(scores(p)).costing(0.01, disk=size, memory=10 * size)]
     if p.baselines:
         others = (scores(p.other_model(name, "baselines", context)) for name in p.baselines)
         node = baseline_encoding_scores(*others).costing(0.01, disk=size * len(p.baselines))
         parts += [node, Labels(baseline=p.baselines)]
     if len(folds) == 1:
         parts.append(fold_images(*folds[0]).costing(0, disk=4 * len(images)))
+    else:
+        parts.append(crossed_sets(sets[target.rows,]).costing(0, disk=unit_bytes))
     if target.trials:
         tested = sorted(row for fold in folds for row in fold.test)
         trials = [shard.cost.disk for shard in target.trials if shard.cost]
-        node = encoding_ceiling(target.trials, tested)
+        node = encoding_ceiling(target.trials, tested, sets)
         parts.append(node.costing(2e-8 * sum(trials), disk=size, memory=8 * max(trials)))
     return [*parts, *notes]
 
 
-@stage(version=1)
+@stage(version=2)
 def fold_factors(
     train: Sequence[int], test: Sequence[int], weights: list[float], *tables: Sequence[FloatArray]
 ) -> list[FloatArray]:
@@ -114,42 +144,94 @@ def fold_factors(
     return list(factorize(weighted_sum(kernels, weights)))
 
 
-@stage(version=1)
+@stage(version=2)
 def unit_scores(
-    responses: FloatArray, factors: Sequence[list[FloatArray]], folds: list[Fold], groups: IntArray
-) -> FloatArray:
-    """r and the penalty, shape (2, unit).
+    responses: FloatArray,
+    factors: Sequence[list[FloatArray]],
+    folds: list[Fold],
+    groups: IntArray,
+    sets: IntArray,
+) -> dict[str, Any]:
+    """Each unit's r, the pseudo-values of r, and the penalty. Constant features score NaN.
 
     r is taken within each fold. Over pooled predictions it would be biased below 0, since a fold's
     mean response and that of its training images err in opposite directions.
     """
-    found = []
+    kept, varies = kept_images(sets), False
+    total, count = np.zeros((2, len(kept), responses.shape[1]))
+    log_alphas = []
     for own, (train, test) in zip(factors, folds, strict=True):
         predicted, alphas = fit_predict(Factors(*own), responses[train, :], groups[list(train)])
-        found.append([correlations(predicted, responses[test, :]), np.log(alphas)])
-    r, log_alpha = np.ma.masked_invalid(found).mean(axis=0).filled(np.nan)
-    return np.array([r, np.exp(log_alpha)], np.float32)
+        r = correlations(predicted, responses[test, :], kept[:, test])
+        total += np.nan_to_num(r)
+        count += ~np.isnan(r)
+        log_alphas.append(np.log(alphas))
+        varies |= bool(Factors(*own).test.any())
+    r = total / np.where(varies & (count > 0), count, np.nan)
+    # With constant features every penalty does equally well, and rounding would choose among them.
+    alpha = np.where(varies, np.exp(np.mean(log_alphas, axis=0)), np.nan)
+    return {
+        "r": r[0].astype(np.float32),
+        "r_jackknife": pseudo_values(r, kept[:, [row for fold in folds for row in fold.test]]),
+        "alpha": alpha.astype(np.float32),
+        "varies": varies,
+    }
+
+
+@stage(version=2)
+def encoding_scores(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    if not shards[0]["varies"]:
+        raise DataError(
+            "the model's features are the same for every training image or for every test image, "
+            "so they can predict nothing. Check the model's settings, or the file of features."
+        )
+    return _joined(shards)
 
 
 @stage(version=1)
-def encoding_scores(shards: Sequence[FloatArray]) -> dict[str, Any]:
-    r, alpha = np.hstack(list(shards))
-    return {"r": r, "alpha": alpha, "median_r": np.nan if np.isnan(r).all() else np.nanmedian(r)}
+def encoding_validation(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {name: values for name, values in _joined(shards).items() if "jackknife" not in name}
 
 
-@stage(version=1)
-def baseline_encoding_scores(*models: Sequence[FloatArray]) -> dict[str, Any]:
-    return {"baseline_r": np.array([np.hstack(list(shards))[0] for shards in models])}
+@stage(version=2)
+def baseline_encoding_scores(*models: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    found = [_joined(shards) for shards in models]
+    names = [name for name in found[0] if name != "alpha"]
+    return {f"baseline_{name}": np.array([each[name] for each in found]) for name in names}
 
 
-@stage(version=1)
-def encoding_ceiling(trials: Sequence[FloatArray], rows: list[int]) -> dict[str, Any]:
-    return {"ceiling": np.concatenate([trial_ceiling(shard[rows]) for shard in trials])}
+@stage(version=2)
+def encoding_ceiling(
+    trials: Sequence[FloatArray], rows: list[int], sets: IntArray
+) -> dict[str, Any]:
+    kept = kept_images(sets)[:, rows]
+    ratios = np.hstack([log_variance_ratios(shard[rows], kept) for shard in trials])
+    units, found = (ratios[0], pseudo_values(ratios, kept)), {}
+    for name, (scores, values) in [
+        ("ceiling", units),
+        ("median_ceiling", median_over_units(*units)),
+    ]:
+        found[name], found[f"{name}_jackknife"] = transformed(noise_ceiling, scores, values)
+    return found
 
 
 @stage(version=1)
 def fold_images(train: Sequence[int], test: Sequence[int]) -> dict[str, Any]:
     return {"train_image": np.array(train, np.int32), "test_image": np.array(test, np.int32)}
+
+
+@stage(version=1)
+def crossed_sets(sets: IntArray) -> dict[str, Any]:
+    """Folds that train on each other's images err together, which widens the interval."""
+    return {"crossed_set": np.unique(sets).astype(np.int32)}
+
+
+def _joined(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The scores of all the units, and their median."""
+    parts, names = list(shards), ("r", "r_jackknife", "alpha")
+    found = {name: np.concatenate([part[name] for part in parts]) for name in names}
+    median, values = median_over_units(found["r"], found["r_jackknife"])
+    return found | {"median_r": median, "median_r_jackknife": values}
 
 
 def _folds(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sweep.datasets.folds import cut_folds
+from sweep.datasets.folds import cut_folds, jackknife_sets, jackknifed
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
 from sweep.datasets.rdms import load_rdms
 from sweep.engine.graph.experiment import (
@@ -20,7 +20,7 @@ from sweep.engine.graph.experiment import (
 )
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
-from sweep.errors import SpecError
+from sweep.errors import DataError, SpecError
 from sweep.models.baselines import BaselineParameters, Names
 from sweep.models.choice import Features, joined, load_features
 from sweep.models.dissimilarities import (
@@ -30,8 +30,9 @@ from sweep.models.dissimilarities import (
     weighted_strips,
 )
 from sweep.models.interface import Training
-from sweep.vision.arrays import FloatArray
-from sweep.vision.rsa import OVER, Method, bootstrap_counts, infer, noise_ceiling, similarities
+from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.jackknife import kept_images, pseudo_values
+from sweep.vision.rsa import Method, noise_ceiling, similarities
 
 MAX_IMAGES = 5000
 
@@ -50,8 +51,6 @@ class RsaParameters(BaselineParameters):
     """Give partial correlations, with the RDMs of these models regressed out."""
     control_rdms: Names = ()
     """Likewise, with every RDM in these files."""
-    resamples: int = Field(1000, ge=0, le=100_000)
-    """Bootstrap samples of the images, for intervals and tests over them."""
     split: Annotated[int | None, Replicate(resamples=True)] = Field(None, ge=0)
     """Which random half to hold out and score; null scores everything. `select` needs one."""
     hold_out: Literal["images", "subjects"] = "images"
@@ -64,23 +63,20 @@ class RsaParameters(BaselineParameters):
         return self
 
 
-VARIABLES = {
+_SCORES = {
     "similarity": Variable("similarity to the subject's RDM", ("subject",)),
     "ceiling_lower": Variable("a subject's similarity to the pool of the others"),
     "ceiling_upper": Variable("a subject's similarity to the pool of all"),
-    "se": Variable("standard error of the mean similarity", ("over",)),
-    "low": Variable("lower end of its 95% interval", ("over",)),
-    "high": Variable("upper end of its 95% interval", ("over",)),
-    "p": Variable("two-sided p of its test against 0", ("over",)),
-    "bootstrap_similarity": Variable("on a sample of the images", ("resample", "subject")),
+    "baseline_similarity": Variable(
+        "a baseline's similarity to the subject's RDM", ("baseline", "subject"), optional=True
+    ),
+}
+VARIABLES = {
+    **jackknifed(_SCORES),
     "image_count": Variable("how many images were scored"),
-    "baseline_similarity": Variable("a baseline's", ("baseline", "subject"), optional=True),
-    "baseline_low": Variable("`low` for a baseline", ("baseline", "over"), optional=True),
-    "baseline_high": Variable("`high` for a baseline", ("baseline", "over"), optional=True),
     "dissimilarity": Variable("the model's RDM", ("image", "other_image")),
     "target_dissimilarity": Variable("the mean of the subjects' RDMs", ("image", "other_image")),
     "subject": Variable("the subject's name or place in the target", ("subject",)),
-    "over": Variable("what is taken to be a random sample", ("over",)),
     "baseline": Variable("the baseline model", ("baseline",), optional=True),
     "other_image": DISSIMILARITY_VARIABLES["other_image"],
     **IMAGE_VARIABLES,
@@ -115,29 +111,34 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
     data = target.node, Nodes(controls + [each.node for each in given]), *scored, p.method
     model = rdm()
     if p.validation:
-        return [rdm_scores(model, *data, 0)]
+        # A choice needs no interval, so all the images form one set.
+        return [rdm_validation(model, *data, context.once(jackknife_sets, images.source, 1))]
 
+    sets = context.once(jackknife_sets, images.source)
     work = len(scored.subjects) * len(scored.rows) ** 2 / 2
-    seconds = work * (5e-7 + p.resamples * (1e-8 if p.method in ("spearman", "tau_a") else 1e-9))
-    size = 4 * p.resamples * len(target.subjects)
-    memory = 20 * len(target.subjects) * count**2 + 30 * p.resamples * count
+    seconds = work * (1e-6 if p.method in ("spearman", "tau_a") else 5e-7)
+    size = 8 * len(target.subjects) * (1 + int(sets.max()))
+    memory = 20 * len(target.subjects) * count**2
     mean = mean_rdm(target.node).costing(1e-8 * work, disk=4 * count**2, memory=memory)
     parts: list[Part] = [
-        rdm_scores(model, *data, p.resamples).costing(seconds, disk=size, memory=memory),
-        rdm_ceiling(*data).costing(2e-6 * work, memory=3 * memory),
+        rdm_scores(model, *data, sets).costing(seconds, disk=size, memory=memory),
+        rdm_ceiling(*data, sets).costing(3 * seconds, memory=3 * memory),
         Mosaic("dissimilarity", Nodes([model]), (count, count), "float32"),
         Mosaic("target_dissimilarity", Nodes([mean]), (count, count), "float32"),
-        Labels(subject=target.subjects, over=OVER),
+        Labels(subject=target.subjects),
     ]
     if p.baselines:
         others = Nodes(rdm(name, "baselines") for name in p.baselines)
-        node = baseline_rdm_scores(others, *data, p.resamples)
+        node = baseline_rdm_scores(others, *data, sets)
         parts += [node.costing(seconds * len(others), memory=memory), Labels(baseline=p.baselines)]
     return [*parts, *notes, *(each.provenance for each in given)]
 
 
-@stage(version=1)
+@stage(version=2)
 def model_rdm(features: FloatArray, metric: Metric) -> FloatArray:
+    if (features == features[0]).all():
+        # Rounding could leave these distances unequal, and their ranks would then be scored.
+        return np.zeros((len(features),) * 2, np.float32)
     rdm: FloatArray = dissimilarities.function([features], 0, features.shape[1], metric)
     return rdm
 
@@ -148,46 +149,66 @@ def mean_rdm(target: FloatArray) -> FloatArray:
     return mean.astype(np.float32)
 
 
-@stage(version=1)
-def rdm_scores(
-    model: FloatArray,
-    target: FloatArray,
-    controls: Sequence[FloatArray],
-    rows: Sequence[int],
-    subjects: Sequence[int],
-    method: Method,
-    resamples: int,
-) -> dict[str, Any]:
-    data = _pairs([model], rows)[0], _pairs([target], rows)[subjects, :], method
-    given = _pairs(controls, rows)
-    # Every model and seed meets the same samples, so that differences are paired.
-    counts = bootstrap_counts(len(rows), resamples, rng(0, "bootstrap"))
-    scores = np.full((1 + resamples, len(target)), np.nan)
-    scores[:, subjects] = similarities(*data, given, np.vstack([np.ones(len(rows), int), counts]))
-    return {
-        "similarity": scores[0],
-        "bootstrap_similarity": scores[1:].astype(np.float32),
-        "image_count": len(rows),
-        **infer(scores[0], scores[1:], len(rows))._asdict(),
-    }
+@stage(version=2)
+def rdm_scores(model: FloatArray, *arguments: Any) -> dict[str, Any]:
+    if not model.any():
+        raise DataError(
+            "the model gives a dissimilarity of 0 to every pair of images, so there is nothing to "
+            "compare. Check that its features differ between images. If it has only one feature, "
+            "use `metric: euclidean`."
+        )
+    return _scores(model, *arguments)
 
 
 @stage(version=1)
+def rdm_validation(model: FloatArray, *arguments: Any) -> dict[str, Any]:
+    return {"similarity": _scores(model, *arguments)["similarity"]}
+
+
+@stage(version=2)
 def baseline_rdm_scores(models: Sequence[FloatArray], *arguments: Any) -> dict[str, Any]:
-    found = [rdm_scores.function(model, *arguments) for model in models]
-    return {f"baseline_{k}": np.array([f[k] for f in found]) for k in ("similarity", "low", "high")}
+    found = [_scores(model, *arguments) for model in models]
+    names = "similarity", "similarity_jackknife"
+    return {f"baseline_{name}": np.array([each[name] for each in found]) for name in names}
 
 
-@stage(version=1)
+@stage(version=2)
 def rdm_ceiling(
     target: FloatArray,
     controls: Sequence[FloatArray],
     rows: Sequence[int],
     subjects: Sequence[int],
     method: Method,
+    sets: IntArray,
 ) -> dict[str, Any]:
-    lower, upper = noise_ceiling(_pairs([target], rows), method, _pairs(controls, rows), subjects)
-    return {"ceiling_lower": lower, "ceiling_upper": upper}
+    kept = kept_images(sets)[:, rows]
+    bounds = noise_ceiling(_pairs([target], rows), method, _pairs(controls, rows), subjects, kept)
+    found: dict[str, Any] = {}
+    for name, scores in zip(["ceiling_lower", "ceiling_upper"], bounds, strict=True):
+        found |= {name: scores[0], f"{name}_jackknife": pseudo_values(scores, kept)}
+    return found
+
+
+def _scores(
+    model: FloatArray,
+    target: FloatArray,
+    controls: Sequence[FloatArray],
+    rows: Sequence[int],
+    subjects: Sequence[int],
+    method: Method,
+    sets: IntArray,
+) -> dict[str, Any]:
+    """A model that tells no images apart scores NaN, as does a subject who is not scored."""
+    kept = kept_images(sets)[:, rows]
+    scores = np.full((len(kept), len(target)), np.nan)
+    if model.any():
+        data = _pairs([model], rows)[0], _pairs([target], rows)[subjects, :]
+        scores[:, subjects] = similarities(*data, method, _pairs(controls, rows), kept)
+    return {
+        "similarity": scores[0],
+        "similarity_jackknife": pseudo_values(scores, kept),
+        "image_count": len(rows),
+    }
 
 
 def _pairs(squares: Sequence[FloatArray], rows: Sequence[int]) -> FloatArray:

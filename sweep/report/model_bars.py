@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from sweep.report.cases import Cases, cases
 from sweep.report.figures import COLOURS, name_ticks
 from sweep.results import groups as grouped
+from sweep.results.estimates import estimate
 from sweep.results.replicates import replicates
 
 #: Parameters that change the question, and with it the ceiling or the baselines.
@@ -39,6 +40,13 @@ def models(result: xr.Dataset, scores: xr.DataArray, most: int = MOST_BARS) -> C
 def averaged(result: xr.Dataset, name: str) -> xr.DataArray:
     """A variable's mean over the replicates."""
     return result[name].mean(replicates(result[name]))
+
+
+def with_intervals(result: xr.Dataset, name: str) -> xr.Dataset:
+    """A variable's mean over the replicates, and the ends of its 95% interval."""
+    found = estimate(result[name])
+    low, high = found.interval()
+    return xr.Dataset({"score": found.mean, "low": low, "high": high})
 
 
 def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset | None) -> None:

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.classifiers import Kernels
 
 #: Per feature: the penalty is one of these times the number of features that vary.
 ALPHAS = np.logspace(-3, 3, 13)
+#: A sum of squares that has shrunk by this factor is rounding error.
+_VANISHED = 1e-10
 
 
 class Factors(NamedTuple):
@@ -24,7 +26,7 @@ class Factors(NamedTuple):
     values: FloatArray
     #: Q, shape (train, component).
     vectors: FloatArray
-    #: The test kernel times Q, shape (test, component).
+    #: The test kernel times Q, shape (test, component); 0 if it tells no test images apart.
     test: FloatArray
 
 
@@ -35,7 +37,9 @@ def factorize(kernels: Kernels) -> Factors:
     # The other eigenvalues sum to n, so this makes the constant vector's the greatest.
     values, vectors = np.linalg.eigh(kernels.train / scale + 2)
     values, vectors = values[:-1].clip(0), vectors[:, :-1]
-    parts = values, vectors, kernels.test @ vectors / scale
+    # Test images with equal features must get equal predictions, or r would score BLAS's rounding.
+    differ = np.ptp(kernels.test, axis=0).max() > 1e-5 * abs(kernels.test).max()
+    parts = values, vectors, differ * kernels.test @ vectors / scale
     return Factors(*(np.ascontiguousarray(part, np.float32) for part in parts))
 
 
@@ -47,54 +51,86 @@ def fit_predict(
     A unit's penalty is the one of `ALPHAS` with the least squared error when each of the training
     images' `groups` is left out in turn. An absent response counts as the unit's mean.
     """
-    centred, mean = _centred(responses)
+    centred, mean, scale = _centred(responses)
     projected = factors.vectors.T @ centred
     gains = (1 / (factors.values + ALPHAS[:, None])).astype(np.float32)
     members = _by_size(groups)
     errors = [_squares(_left_out(factors.vectors, gain, members), projected) for gain in gains]
     best = np.argmin(errors, axis=0)
     projected *= gains.T[:, best]
-    return factors.test @ projected + mean, ALPHAS[best]
+    return (factors.test @ projected) * scale + mean, ALPHAS[best]
 
 
-def correlations(predicted: FloatArray, responses: FloatArray) -> FloatArray:
+def correlations(
+    predicted: FloatArray, responses: FloatArray, kept: BoolArray | None = None
+) -> FloatArray:
     """Pearson's r for each column, over the rows with a response.
 
-    Constant predictions score 0, and constant or absent responses NaN.
+    With `kept` (sample, row), the result is (sample, column). Constant predictions score 0, and
+    constant or absent responses NaN.
     """
-    x, y = _centred(np.where(np.isnan(responses), np.nan, predicted))[0], _centred(responses)[0]
-    xy, xx, yy = (np.einsum("ij,ij->j", a, b, dtype=float) for a, b in [(x, y), (x, x), (y, y)])
-    r: FloatArray = xy / np.sqrt(np.where(xx > 0, xx, np.inf) * np.where(yy > 0, yy, np.nan))
+    absent = np.isnan(responses)
+    weights = np.ones(len(responses)) if kept is None else kept.astype(float)
+    x, y = (_centred(np.where(absent, np.nan, a))[0].astype(float) for a in (predicted, responses))
+    count = (weights @ ~absent).clip(1)
+    xy = weights @ (x * y) - (weights @ x) * (weights @ y) / count
+    xx, yy = _spread(x, weights, count), _spread(y, weights, count)
+    r: FloatArray = xy / np.sqrt(np.where(xx > 0, xx, np.inf) * yy)
     return r
 
 
-def trial_ceiling(trials: FloatArray) -> FloatArray:
-    """The r that each unit's true mean responses would reach with the means of its trials.
+def log_variance_ratios(trials: FloatArray, kept: BoolArray) -> FloatArray:
+    """The log of the variance of each unit's mean responses, over the part that is trial noise.
 
-    `trials` is (image, unit, trial), with NaN for absent ones. The ceiling is the square root of
-    the share of the variance over images that is not trial-to-trial noise.
+    `trials` is (image, unit, trial), with NaN for absent ones. `kept` is (sample, image), and the
+    result is (sample, unit). On this scale the error hardly depends on the value.
     """
-    values = np.ma.masked_invalid(trials.astype(float))
-    counts = np.ma.masked_equal(values.count(axis=2), 0)
-    within = values.var(axis=2, ddof=1)
+    values, weights = np.ma.masked_invalid(trials.astype(float)), kept.astype(float)
+    counts, within = values.count(axis=2), values.var(axis=2, ddof=1).filled(0)
+    means, _, scale = _centred(values.mean(axis=2).filled(np.nan))
+    images, repeated = weights @ (counts > 0), weights @ (counts > 1)
     # An image with one trial is taken to be as noisy as the average of the others.
-    within = within.filled(0) + (counts == 1) * within.mean(axis=0)
-    noise = (within / counts).mean(axis=0) / values.mean(axis=2).var(axis=0, ddof=1)
-    ceiling: FloatArray = np.sqrt((1 - noise.filled(np.nan)).clip(0))
+    typical = weights @ within / np.where(repeated, repeated, np.nan)
+    noise = (weights @ (within / counts.clip(1)) + (images - repeated) * typical) / images
+    total = _spread(means.astype(float), weights, images.clip(1)) * scale**2 / (images - 1)
+    ratios: FloatArray = np.log(total / np.maximum(noise, _VANISHED * total))
+    return ratios
+
+
+def noise_ceiling(log_ratios: FloatArray) -> FloatArray:
+    """The r that a unit's true mean responses would reach with the means of its trials.
+
+    It is the square root of the share of the variance that is not noise. By chance, half of all
+    units with no signal seem to have more noise than variance. They get the mirror image, a
+    negative ceiling, since setting them to 0 would raise the average well above 0.
+    """
+    ceiling: FloatArray = np.sign(log_ratios) * np.sqrt(-np.expm1(-abs(log_ratios)))
     return ceiling
 
 
-def _centred(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each column less its mean, with 0 for NaN; and the means."""
+def _spread(columns: FloatArray, weights: FloatArray, count: FloatArray) -> FloatArray:
+    """The sum of squares about the mean in each sample, or NaN where a column is constant."""
+    squares = weights @ columns**2
+    spread = squares - (weights @ columns) ** 2 / count
+    return np.where(spread > _VANISHED * squares, spread, np.nan)
+
+
+def _centred(columns: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each column less its mean and over its range, with 0 for NaN; the means; and the ranges.
+
+    Dividing by the range keeps squares within float32, whatever the unit of measurement.
+    """
     # Measured from one of its values, a constant column is exactly 0, whatever the rounding.
     origin = np.fmax.reduce(columns, axis=0)
-    centred = (columns - origin).astype(np.float32, copy=False)
+    spans = origin.astype(float) - np.fmin.reduce(columns, axis=0)
+    scale = np.where(spans > 0, spans, 1)
+    centred = np.divide(columns - origin, scale, out=np.empty(columns.shape, np.float32))
     absent = np.isnan(centred)
     centred[absent] = 0
     mean = centred.sum(axis=0) / (len(columns) - absent.sum(axis=0, dtype=np.float32)).clip(1)
     centred -= mean
     centred[absent] = 0
-    return centred, origin + mean
+    return centred, origin + mean * scale, scale
 
 
 def _by_size(groups: IntArray) -> list[IntArray]:

@@ -1,33 +1,21 @@
 """Representational similarity: how alike two dissimilarity matrices (RDMs) are.
 
-An RDM is a vector here, with its pairs of images in the order of SciPy's `pdist`. A bootstrap
-sample of the images is a count for each image. A pair then occurs as often as the product of its
-two counts, so every sample is a weighted statistic of the same vectors, which are sorted once.
-An image is never paired with its own copy.
+An RDM is a vector here, with its pairs of images in the order of SciPy's `pdist`. A sample of the
+images gives each image a weight of 1 or 0, and each pair the product of its two weights. So every
+sample is a weighted statistic of the same vectors, which are sorted once.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 Method = Literal["spearman", "tau_a", "pearson", "cosine"]
 
-#: What an inference may take to be a random sample.
-OVER = "subject", "image", "both"
 #: A sum of squares that has shrunk by this factor is rounding error.
 _VANISHED = 1e-10
-
-
-class Inference(NamedTuple):
-    """Each holds a value for each of `OVER`."""
-
-    se: FloatArray
-    low: FloatArray
-    high: FloatArray
-    p: FloatArray
 
 
 def similarities(
@@ -35,27 +23,26 @@ def similarities(
     subjects: FloatArray,
     method: Method,
     controls: FloatArray | None = None,
-    counts: IntArray | None = None,
+    kept: BoolArray | None = None,
 ) -> FloatArray:
     """The similarity of `model` (pair,) to each of `subjects` (subject, pair).
 
-    It is partial given `controls` (control, pair), which `tau_a` does not take. With `counts`
+    It is partial given `controls` (control, pair), which `tau_a` does not take. With `kept`
     (sample, image), the result is (sample, subject). A pair that is NaN in the subject, the model
     or a control is left out. A constant RDM scores 0, and fewer than three pairs score NaN.
     """
-    if counts is None:
-        whole = np.ones((1, image_count(len(model))), int)
-        once: FloatArray = similarities(model, subjects, method, controls, whole)[0]
-        return once
-    first, second = np.triu_indices(counts.shape[1], 1)
+    samples = np.ones((1, image_count(len(model))), bool) if kept is None else kept
+    first, second = np.triu_indices(samples.shape[1], 1)
     others = () if controls is None else controls
-    result = np.full((len(counts), len(subjects)), np.nan)
+    result = np.full((len(samples), len(subjects)), np.nan)
     for column, subject in zip(result.T, subjects, strict=True):
         rdms = np.array([model, subject, *others], float)
-        kept = ~np.isnan(rdms).any(axis=0)
-        if kept.sum() >= 3:
-            column[:] = _resampled(rdms[:, kept], first[kept], second[kept], counts, method)
-    return result
+        present = ~np.isnan(rdms).any(axis=0)
+        pairs = first[present], second[present]
+        enough = _pair_sums(1, *pairs, samples) >= 3
+        if enough.any():
+            column[enough] = _resampled(rdms[:, present], *pairs, samples[enough], method)
+    return result[0] if kept is None else result
 
 
 def noise_ceiling(
@@ -63,14 +50,16 @@ def noise_ceiling(
     method: Method,
     controls: FloatArray | None = None,
     scored: Sequence[int] | None = None,
-) -> tuple[float, float]:
+    kept: BoolArray | None = None,
+) -> FloatArray:
     """Mean similarity of each subject to the pool of the others, and to the pool of all.
 
     These bound what the true model could score (Nili et al. 2014). One subject gives NaN. The
-    mean is over the `scored` subjects, by default all.
+    mean is over the `scored` subjects, by default all. With `kept` (sample, image), the result is
+    (2, sample).
     """
     if len(subjects) < 2:
-        return np.nan, np.nan
+        return np.full(2 if kept is None else (2, len(kept)), np.nan)
     scaled = _on_one_scale(subjects, method)
     present, values = ~np.isnan(scaled), np.nan_to_num(scaled)
     total, count = values.sum(axis=0), present.sum(axis=0)
@@ -78,17 +67,15 @@ def noise_ceiling(
         subjects, values, present = (each[list(scored)] for each in (subjects, values, present))
     with np.errstate(invalid="ignore"):
         lower = [
-            similarities(pool, subject[None], method, controls)
+            similarities(pool, subject[None], method, controls, kept)
             for subject, own, has in zip(subjects, values, present, strict=True)
             for pool in [(total - own) / np.where(count > has, count - has, np.nan)]
         ]
-        upper = similarities(total / count, subjects, method, controls)
-    return float(_mean(np.concatenate(lower))), float(_mean(upper))
-
-
-def bootstrap_counts(images: int, samples: int, rng: np.random.Generator) -> IntArray:
-    """How often each image is drawn in each sample, shape (sample, image)."""
-    return rng.multinomial(images, np.full(images, 1 / images), samples)
+        upper = similarities(total / count, subjects, method, controls, kept)
+    bounds: FloatArray = (
+        np.ma.masked_invalid([np.hstack(lower), upper]).mean(axis=-1).filled(np.nan)
+    )
+    return bounds
 
 
 def variances(scores: FloatArray, resampled: FloatArray, images: int) -> FloatArray:
@@ -112,26 +99,9 @@ def variances(scores: FloatArray, resampled: FloatArray, images: int) -> FloatAr
     return np.array([a * by_subject, b * by_image, both])
 
 
-def infer(scores: FloatArray, resampled: FloatArray, images: int) -> Inference:
-    """Standard errors, 95% intervals and two-sided t-tests against 0, from `variances`."""
-    from scipy import stats
-
-    n, mean = np.count_nonzero(~np.isnan(scores)), _mean(scores)
-    se = np.sqrt(variances(scores, resampled, images))
-    t = stats.t(np.array([n, images, min(n, images)]) - 1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p = 2 * t.sf(abs(mean) / se)
-    return Inference(se, mean + t.ppf(0.025) * se, mean + t.ppf(0.975) * se, p)
-
-
 def image_count(pairs: int) -> int:
     """The number of images that have this many pairs, rounded up."""
     return int(np.ceil(np.sqrt(2 * pairs)))
-
-
-def _mean(scores: FloatArray) -> float:
-    present = scores[~np.isnan(scores)]
-    return float(present.mean()) if present.size else np.nan
 
 
 def _on_one_scale(subjects: FloatArray, method: Method) -> FloatArray:
@@ -151,12 +121,12 @@ def _on_one_scale(subjects: FloatArray, method: Method) -> FloatArray:
 
 
 def _resampled(
-    rdms: FloatArray, first: IntArray, second: IntArray, counts: IntArray, method: Method
+    rdms: FloatArray, first: IntArray, second: IntArray, kept: BoolArray, method: Method
 ) -> FloatArray:
     """The similarity of the first two of `rdms` given the rest, in each sample."""
     from sweep.vision.weighted_ranks import rank_products, tau_a
 
-    weights = counts.astype(float)
+    weights = kept.astype(float)
     if method == "tau_a":
         order = np.argsort(rdms[0])
         levels = np.unique(rdms[1], return_inverse=True)[1] + 1
@@ -168,13 +138,20 @@ def _resampled(
     if method == "pearson":
         # Pearson's r is the cosine given a constant.
         rdms = np.vstack([rdms - rdms.mean(axis=1, keepdims=True), np.ones(len(first))])
-    # A weighted sum over pairs is a quadratic form in the counts.
-    products = np.empty((len(counts), len(rdms), len(rdms)))
-    square = np.zeros((counts.shape[1],) * 2)
+    products = np.empty((len(kept), len(rdms), len(rdms)))
     for a, b in zip(*np.triu_indices(len(rdms)), strict=True):
-        square[first, second] = rdms[a] * rdms[b]
-        products[:, a, b] = products[:, b, a] = np.vecdot(weights @ square, weights)
+        products[:, a, b] = products[:, b, a] = _pair_sums(rdms[a] * rdms[b], first, second, kept)
     return _partial(products)
+
+
+def _pair_sums(
+    values: FloatArray | int, first: IntArray, second: IntArray, kept: BoolArray
+) -> FloatArray:
+    """The sum of `values` over the pairs of each sample, as a quadratic form in its weights."""
+    square = np.zeros((kept.shape[1],) * 2)
+    square[first, second] = values
+    sums: FloatArray = np.vecdot(kept @ square, kept)
+    return sums
 
 
 def _partial(products: FloatArray) -> FloatArray:

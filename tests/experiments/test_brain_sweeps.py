@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sweep
 from sweep.datasets import responses
-from sweep.datasets.folds import cut_folds
+from sweep.datasets.folds import cut_folds, jackknife_sets
 from sweep.datasets.rows import imported_array
 from sweep.engine.graph.stages import walk
 from sweep.errors import SpecError
@@ -27,7 +27,7 @@ STACK = RNG.integers(256, size=(N, 24, 24), dtype=np.uint8)
 GOOD, OTHER = RNG.normal(size=(2, N, 6)).astype(np.float32)
 RDMS = np.array([pdist(GOOD + RNG.normal(size=GOOD.shape), "correlation") for _ in range(5)])
 TRIALS = (GOOD @ RNG.normal(size=(6, 9)))[..., None] + RNG.normal(0, 2, (N, 9, 3))
-RSA = {"images": "images.npy", "target": "rdms.npy", "features": "good.npy", "resamples": 50}
+RSA = {"images": "images.npy", "target": "rdms.npy", "features": "good.npy"}
 ENCODING = {"images": "images.npy", "target": "trials.npy:trials=last", "features": "good.npy"}
 
 
@@ -56,9 +56,8 @@ def test_rsa_equals_rsatoolbox_from_features_to_ceiling():
     assert found.similarity.values == pytest.approx(expected, abs=1e-6)
     ceiling = rsatoolbox.inference.boot_noise_ceiling(data, "spearman")
     assert [found.ceiling_lower, found.ceiling_upper] == pytest.approx(ceiling, abs=1e-6)
-    assert found.p.sel(over="subject") == pytest.approx(stats.ttest_1samp(expected, 0).pvalue)
     assert found.baseline.values.tolist() == ["grey", "silhouette"]
-    assert abs(found.baseline_similarity.sel(baseline="grey").mean()) < 0.1 < found.low.min()
+    assert abs(found.baseline_similarity.sel(baseline="grey").mean()) < 0.1 < found.similarity.min()
 
 
 def test_a_control_removes_what_it_explains_whether_a_model_or_an_rdm():
@@ -85,15 +84,8 @@ def test_a_sweep_is_compared_exported_and_drawn(run_here, command):
     spec = pipeline("rsa", RSA, grid={"features": ["good.npy", "other.npy"]})
     result = open_groups(run_here(spec, "it.zarr"), "it")[""]
     assert drawn(rsa, result) == ["CaptionedFigure"] * 2
-    overs = [["subject"], ["image"], []]
-    subject, image, both = (sweep.compare(result, "features", over=over) for over in overs)
+    subject = sweep.compare(result, "features", over=["subject"])
     assert subject.p.item() == pytest.approx(stats.ttest_rel(*result.similarity.values).pvalue)
-    gaps = result.bootstrap_similarity.diff("features").mean("subject")
-    assert image.se.item() == pytest.approx(
-        gaps.std(ddof=1).item() * (N / (N - 1)) ** 0.5, rel=1e-4
-    )
-    assert both.se.item() >= image.se.item() > subject.se.item()
-    assert "subject and image" in both.attrs["note"]
 
     assert command("export", "it.zarr", "it", "--var", "dissimilarity", "--out", "a.h5")[1] is None
     loaded = rsatoolbox.rdm.load_rdm("a.h5")
@@ -119,6 +111,58 @@ def test_encoding_equals_scikit_learn_in_any_number_of_shards(monkeypatch):
     assert found.baseline_r.sel(baseline="grey").values.tolist() == pixels.r.values.tolist()
     third = sweep.evaluate("encoding", **ENCODING, split=2)
     assert third.r.values == pytest.approx(expected[2], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "params", "tested"),
+    [
+        ("rsa", RSA, N),
+        ("rsa", {**RSA, "split": 0}, N // 2),
+        ("rsa", {**RSA, "split": 0, "hold_out": "subjects"}, N),
+        ("encoding", ENCODING, N),
+        ("encoding", {**ENCODING, "split": 1}, N // 5),
+    ],
+)
+def test_every_score_is_the_mean_of_its_pseudo_values(experiment, params, tested):
+    found = sweep.evaluate(experiment, **params, baselines="other.npy")
+    scores = [name for name in found if "items" in found[name].attrs]
+    assert len(scores) == {"rsa": 4, "encoding": 6}[experiment]
+    for name in scores:
+        values = found[f"{name}_jackknife"]
+        assert (values.count("jackknife_set") == tested * found[name].notnull()).all()
+        mean = values.mean("jackknife_set").values
+        assert mean == pytest.approx(found[name].values, abs=1e-5, nan_ok=True)
+
+
+def test_jackknife_sets_hold_whole_groups_and_spread_the_test_images():
+    stack = np.random.default_rng(0).integers(256, size=(600, 24, 24), dtype=np.uint8)
+    groups = np.arange(600) // 2
+    np.savez("many.npz", images=stack, groups=groups, split=np.where(groups % 5, "train", "test"))
+    sets = jackknife_sets(open_images("many.npz"))
+    assert (sets[::2] == sets[1::2]).all()
+    assert len({*sets}) == len({*sets[groups % 5 == 0]}) == 50
+
+
+def test_a_perfect_model_of_the_classes_scores_well_when_the_set_is_in_their_order():
+    labels = np.arange(N) // 10
+    np.savez("classes.npz", images=STACK, labels=labels)
+    np.save("class.npy", np.eye(4)[labels])
+    np.save("y.npy", 10 * OTHER[labels] + GOOD)
+    given = {"images": "classes.npz", "target": "y.npy", "features": "class.npy", "baselines": []}
+    assert sweep.evaluate("encoding", **given).median_r > 0.95
+    second = sweep.evaluate("encoding", **given, split=1).test_image
+    assert second.values.tolist() == [2, 3, 12, 13, 22, 23, 32, 33]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "params", "measure"), [("rsa", RSA, "similarity"), ("encoding", ENCODING, "r")]
+)
+def test_constant_features_are_refused_and_have_no_score_as_a_baseline(experiment, params, measure):
+    np.save("flat.npy", GOOD[[0] * N])
+    with pytest.raises(sweep.SweepError, match=r"features (differ|are the same)"):
+        sweep.evaluate(experiment, **{**params, "features": "flat.npy"})
+    found = sweep.evaluate(experiment, **params, baselines=["flat.npy", "other.npy"])
+    assert np.isnan(found[f"baseline_{measure}"]).mean(axis=1).values.tolist() == [1, 0]
 
 
 def test_each_fold_is_factorised_once_for_all_shards(monkeypatch):
@@ -236,7 +280,7 @@ def test_a_set_s_own_test_images_are_the_only_fold():
 
 def test_c1_and_the_silhouette_on_the_92_images(shared):
     folder = shared / "data" / "brain-92"
-    given = {"images": str(folder / "images"), "features": "c1", "resamples": 0}
+    given = {"images": str(folder / "images"), "features": "c1"}
     for target, method, c1, silhouette in [
         ("human_it", "tau_a", 0.067, 0.065),
         ("behaviour", "tau_a", 0.068, 0.067),

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import rsatoolbox
-from rsatoolbox.util.inference_util import extract_variances
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
-from sweep.vision.rsa import bootstrap_counts, infer, noise_ceiling, similarities, variances
+from sweep.vision.jackknife import kept_images, pseudo_values
+from sweep.vision.rsa import noise_ceiling, similarities
 
 THEIRS = {"spearman": "spearman", "tau_a": "tau-a", "pearson": "corr", "cosine": "cosine"}
 IMAGES = 14
@@ -35,16 +35,21 @@ def test_scores_and_ceilings_equal_rsatoolbox(method, absent):
 
 
 @methods
-def test_a_bootstrap_sample_equals_rsatoolbox_on_the_same_draw(method):
-    both = rdms(4)
-    counts = bootstrap_counts(IMAGES, 5, np.random.default_rng(0))
-    found = similarities(both[0], both[1:], method, counts=counts)
-    for count, scores in zip(counts, found, strict=True):
-        drawn = rsatoolbox.rdm.RDMs(both).subsample_pattern(
-            "index", np.arange(IMAGES).repeat(count)
-        )
+def test_a_sample_equals_rsatoolbox_on_the_same_images(method):
+    both, kept = rdms(4), kept_images(np.arange(IMAGES) % 4)
+    found = similarities(both[0], both[1:], method, kept=kept)
+    for images, scores in zip(kept, found, strict=True):
+        drawn = rsatoolbox.rdm.RDMs(both).subset_pattern("index", np.flatnonzero(images))
         expected = rsatoolbox.rdm.compare(drawn, drawn, THEIRS[method])[0, 1:]
         assert scores == pytest.approx(expected, abs=1e-9)
+
+
+@methods
+def test_three_images_have_a_score_and_no_pseudo_values(method):
+    kept = kept_images(np.arange(3))
+    scores = similarities(np.array([1, 2, 4.0]), np.array([[2, 4, 8.0]]), method, kept=kept)
+    assert scores[0] == pytest.approx(1)
+    assert np.isnan(pseudo_values(scores, kept)).all()
 
 
 @methods
@@ -80,37 +85,20 @@ def test_a_constant_model_scores_zero(method):
     assert not similarities(np.full(91, 0.1), rdms(2), method).any()
 
 
-def test_one_subject_has_no_ceiling_and_is_tested_over_images_alone():
-    model, subject = rdms(2)
-    counts = bootstrap_counts(IMAGES, 50, np.random.default_rng(0))
-    scores = [similarities(model, subject[None], "pearson", counts=c) for c in (None, counts)]
-    assert np.isnan(noise_ceiling(subject[None], "pearson")).all()
-    assert np.isnan(infer(*scores, IMAGES).p).tolist() == [True, False, True]
-
-
-def test_variances_equal_rsatoolbox_given_every_sample_of_subjects():
-    both = rdms(5, images=20)
-    counts = bootstrap_counts(20, 400, np.random.default_rng(0))
-    scores, resampled = (
-        similarities(both[0], both[1:], "spearman", counts=c) for c in (None, counts)
-    )
-    draws = np.array(list(np.ndindex(4, 4, 4, 4)))
-    raw = resampled[:, draws].mean(2).var(), scores[draws].mean(1).var(), resampled.mean(1).var()
-    expected = extract_variances(np.reshape(raw, (3, 1, 1)), False, 4, 20)[0].item()
-    assert variances(scores, resampled, 20)[2] == pytest.approx(expected, rel=0.005)
-    assert infer(scores, resampled, 20).p[0] == pytest.approx(stats.ttest_1samp(scores, 0).pvalue)
+def test_one_subject_has_no_ceiling():
+    assert np.isnan(noise_ceiling(rdms(1), "pearson")).all()
 
 
 def test_only_a_test_over_images_holds_its_level_when_the_images_are_a_sample():
-    rng = np.random.default_rng(0)
-    counts, rejected = bootstrap_counts(30, 100, rng), []
+    rng, kept, found = np.random.default_rng(100), kept_images(np.arange(30)), []
     for seed in range(100):
         model, subjects = pdist(rng.normal(size=(30, 4))), rdms(10, seed, 30)
-        scores = [similarities(model, subjects, "pearson", counts=c) for c in (None, counts)]
-        rejected.append(infer(*scores, 30).p < 0.05)
-    over_subjects, over_images, over_both = np.mean(rejected, axis=0)
-    assert over_subjects > 0.2
-    assert max(over_images, over_both) <= 0.07
+        found.append(pseudo_values(similarities(model, subjects, "pearson", kept=kept), kept))
+    by_image, by_subject = np.mean(found, axis=1), np.mean(found, axis=2)
+    assert np.mean(stats.ttest_1samp(by_subject, 0, axis=1).pvalue < 0.05) > 0.15
+    assert np.mean(stats.ttest_1samp(by_image, 0, axis=1).pvalue < 0.05) <= 0.07
+    # The noise of a pair counts for both of its images, so the error may be up to √2 too large.
+    assert 1 < stats.sem(by_image, axis=1).mean() / by_image.mean(axis=1).std() < 1.6
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import panels, short, title
-from sweep.report.model_bars import averaged, caveats, draw_bars, models, questions
+from sweep.report.model_bars import averaged, caveats, draw_bars, models, questions, with_intervals
 from sweep.results import groups as grouped
 from sweep.results.replicates import replicates
 
@@ -30,34 +30,25 @@ def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
 
 
 def _bars(name: str, result: xr.Dataset) -> CaptionedFigure:
-    over = "both" if result.se.sel(over="both").notnull().any() else "image"
-    over = over if result.se.sel(over=over).notnull().any() else "subject"
-    parts = list(questions(result.sel(over=over), "similarity"))
+    parts = list(questions(result, "similarity"))
     scores = averaged(parts[0][1], "similarity")
     figure, grid = panels(len(parts), size=(2.6 + 0.3 * len(models(result, scores)), 3.6))
     for axes, (label, part) in zip(grid, parts, strict=True):
-        values = _with_intervals(part, "")
-        baselines = _with_intervals(part, "baseline_") if "baseline" in part.dims else None
+        values = with_intervals(part, "similarity")
+        baselines = with_intervals(part, "baseline_similarity") if "baseline" in part.dims else None
         draw_bars(axes, models(part, values.score), values, baselines)
         if part.ceiling_upper.notnull().any():
             axes.axhspan(part.ceiling_lower.mean(), part.ceiling_upper.mean(), color="0.88", lw=0)
         method = part.coords.get("method", np.array(grouped.fixed(part).get("method"))).item()
         axes.set_ylabel(_METHODS[method])
         title(axes, label)
-    units = {"both": "subjects and images", "image": "images", "subject": "subjects"}[over]
-    repeats = [dim for dim in replicates(result.similarity) if dim != "subject"]
     caption = (
         f"Similarity to {short(grouped.fixed(result).get('target', 'each target'), 80)}, as the "
         f"mean over subjects (n = {result.sizes['subject']}). Grey bars are baselines, and a grey "
-        f"band is the noise ceiling. Lines are 95% intervals over {units}"
-        f"{f', for a typical {repeats[0]}' if repeats else ''}. {caveats(result, scores)}"
+        f"band is the noise ceiling. Lines are 95% intervals over subjects. "
+        f"{caveats(result, scores)}"
     )
     return CaptionedFigure(name, caption.strip(), figure)
-
-
-def _with_intervals(result: xr.Dataset, prefix: str) -> xr.Dataset:
-    names = {"score": "similarity", "low": "low", "high": "high"}
-    return xr.Dataset({key: averaged(result, prefix + name) for key, name in names.items()})
 
 
 def _rdms(name: str, result: xr.Dataset, label: str) -> CaptionedFigure:
