@@ -20,6 +20,7 @@ from sweep.engine.spec.pipeline import read_pipeline
 from sweep.engine.store.objects import Store
 from sweep.errors import SpecError, suggest
 from sweep.experiments import find_experiment
+from sweep.models.checks import refuse_changed_models
 from sweep.results.reader import Results, SetAsideWarning
 
 if TYPE_CHECKING:
@@ -75,7 +76,9 @@ def plan(
     # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
     context = Context.at(Path.cwd() if base == bundled.PIPELINES else base, data)
     with without_collection():
-        return make_plan(target, *expand(spec, context, find_experiment))
+        made = make_plan(target, *expand(spec, context, find_experiment))
+    refuse_changed_models(made)
+    return made
 
 
 def run(

@@ -34,6 +34,10 @@ class MissingDataError(DataError):
     """A named image set is not on this machine and cannot be downloaded."""
 
 
+class ModelChangedError(DataError):
+    """A model gives an image other features than it gave that image before."""
+
+
 class StoreError(SweepError):
     """A store cannot be read or written as asked."""
 

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,10 +24,11 @@ from sweep.engine.graph.tasks import stored_inputs
 from sweep.engine.runtime import in_process
 from sweep.engine.runtime.evaluate import Cache
 from sweep.engine.spec.pipeline import Pipeline, read_pipeline
-from sweep.errors import RunError, SpecError
+from sweep.errors import ModelChangedError, RunError, SpecError
 from sweep.experiments import features as extracting
 from sweep.experiments import find_experiment
 from sweep.images.in_memory import image_source
+from sweep.models.checks import behaviours, require_unchanged
 from sweep.models.hmax.standard import C2
 from sweep.results import maps
 
@@ -61,7 +62,8 @@ def evaluate(
     """Compute one point of an experiment here, with no cluster or store.
 
     Up to 512 MB of what calls share, such as decoded images and C1, is kept between them. A file
-    that has changed is read again. An error in your own stage reaches you with its traceback.
+    that has changed is read again, and the features of a model that has changed are computed
+    again. An error in your own stage reaches you with its traceback.
 
     Parameters
     ----------
@@ -90,7 +92,11 @@ def evaluate(
     with _explained():
         context = RememberingContext.at(Path.cwd(), data)
         (point,), _ = expand(_pipeline(experiment, params, models), context, find_experiment)
-        return in_process.dataset(point, _threads_that_fit(point, threads), _cache)
+        threads = _threads_that_fit(point, threads)
+        with suppress(ModelChangedError):
+            return _with_cache(point, threads)
+        _cache.clear()
+        return _with_cache(point, threads)
 
 
 def features(
@@ -210,6 +216,19 @@ def _explained() -> Iterator[None]:
         raise
     except MemoryError:
         raise RunError(f"this process ran out of memory. {_TOO_LARGE}") from None
+
+
+def _with_cache(point: Sweep, threads: int) -> xr.Dataset:
+    """Compute a point, once its models have been compared with the features in the cache."""
+    recorded = behaviours(walk(point.roots()))
+    held = (node for node in recorded if node.key in _cache)
+    require_unchanged(held, lambda node: next(in_process.evaluate([node], 1, _cache)))
+    try:
+        return in_process.dataset(point, threads, _cache)
+    finally:
+        # Reading a record makes the cache keep it for longer than the features that it vouches for.
+        if None in [_cache.get(node.key) for node in recorded]:
+            _cache.clear()
 
 
 def _refuse_cut_file(settings: Mapping[str, Any]) -> None:

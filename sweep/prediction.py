@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -36,12 +36,14 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-SUFFIX, _FORMAT = ".model", 1
+SUFFIX, _FORMAT = ".model", 2
 _IMAGES_AT_ONCE = 2000
 #: Evidence is mapped on a grid with this many cells a side, by hiding 2×2 cells at a time.
 _CELLS = 8
+#: These choose the training images, and so do not apply to the images of `predict`.
+_SUBSET_PARAMETERS = {"classes", "images_per_class", "skip_bad_images"}
 #: These say how to divide or perturb images for a test, and so mean nothing here.
-_TEST_PARAMETERS = SplitParameters.model_fields.keys() - {"seed", "height_px", "skip_bad_images"}
+_TEST_PARAMETERS = SplitParameters.model_fields.keys() - {"seed", "height_px", *_SUBSET_PARAMETERS}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,8 +58,8 @@ class Classifier:
     #: For each part of the model, (training image, feature).
     features: list[FloatArray]
     labels: list[str]
-    #: The size of an image of noise, and its features, which tell if the model has changed since.
-    probe: list[Any]
+    #: In the order of the image set, which decides ties as it does in a sweep.
+    classes: list[str]
     #: `Images.whites` of the training images, if they were arrays.
     whites: dict[str, float]
 
@@ -80,12 +82,14 @@ class Classifier:
         """Read a file from `save`. A model that is someone's Python file needs `trust`."""
         try:
             saved = codec.decode(Path(path).expanduser().read_bytes())
-            version, found = saved.pop("format"), cls(**saved)
+            if (version := saved.pop("format")) == 1:
+                _from_format_1(saved)
+            found = cls(**saved) if version <= _FORMAT else None
         except (ValueError, TypeError, KeyError, AttributeError):
             raise DataError(
                 f"{path} is damaged, or is not from `sweep fit`. Fit it again."
             ) from None
-        if version > _FORMAT:
+        if found is None:
             raise DataError(f"{path} is from a later rfsweep. Upgrade rfsweep.")
         if (files := _code_files(found.params, found.models)) and not trust:
             raise SpecError(
@@ -95,7 +99,7 @@ class Classifier:
         return found
 
     def __repr__(self) -> str:
-        return f"<Classifier of {len({*self.labels}):,} classes, from {len(self.labels):,} images>"
+        return f"<Classifier of {len(self.classes):,} classes, from {len(self.labels):,} images>"
 
 
 @caching_code_keys()
@@ -118,7 +122,7 @@ def fit(
         A folder, a table, a stack, a named set or `sweep.Images`.
     source
         A store and a `categorization` sweep in it, whose settings to take: its choice, if it has
-        `select`.
+        `select`. They include its `classes` and `images_per_class`.
     where
         Conditions such as `"cost=10"` that leave that sweep one setting.
     models, data
@@ -138,7 +142,7 @@ def fit(
     >>> sweep.predict("demo.model", "demo").predicted.values[0]
     'china1'
     """
-    if tested := params.keys() & _TEST_PARAMETERS - {"classes", "images_per_class"}:
+    if tested := params.keys() & _TEST_PARAMETERS:
         raise SpecError(
             f"{min(tested)}: `fit` tests nothing, and trains on every image. Remove it."
         )
@@ -158,14 +162,15 @@ def fit(
             "image in its class's folder, or list them in a table with a `label` column."
         )
     refuse_large_training_set(len(rows))
-    learned, provenance = fitted.learn(p, context, blocks, Training(rows, rows, (0,)))
+    training = Training(rows, rows, (0,))
+    learned, provenance = fitted.learn(p, context, blocks, training, check_built_in=True)
     for name, note in provenance.items():
         if name != blocks.source.name and notes.get(name, note) != note:
             raise SpecError(f"{name} has changed since that sweep ran. Run the sweep again.")
-    params = {k: v for k, v in params.items() if k not in _TEST_PARAMETERS | {"skip_bad_images"}}
+    params = {k: v for k, v in params.items() if k not in _SUBSET_PARAMETERS}
     in_use = {key.rpartition(".")[0] for key in p.resolved_values()}
     used = {name: dict(settings) for name, settings in context.models.items() if name in in_use}
-    shape = blocks.shapes[rows[0]]
+    trained = {*labels}
     return Classifier(
         params,
         used,
@@ -173,7 +178,7 @@ def fit(
         learned,
         fitted.apply(p, context, learned, blocks, rows),
         labels,
-        [shape, _probe(p, context, learned, shape)],
+        list(dict.fromkeys(entry.label for entry in blocks.entries if entry.label in trained)),
         p.images.whites if isinstance(p.images, Images) else {},
     )
 
@@ -208,6 +213,8 @@ def predict(
     -------
     xarray.Dataset
         `predicted` (image), `score` (image, class) and, if asked, `evidence` (image, row, column).
+        The predicted class has the highest score. The SVM's score is the number of other classes
+        that a class beats, with a fraction that settles ties.
 
     Examples
     --------
@@ -229,25 +236,23 @@ def predict(
         if isinstance(own, C1Parameters) and own.device != "cpu":
             given["device" if choice.settings is None else f"{choice.name}.device"] = "cpu"
             p = CategorizationParameters.checked(saved.params | given, context)
-    shape, expected = saved.probe
-    found = _probe(p, context, saved.learned, shape)
-    if found.shape != expected.shape or abs(found - expected).max() > 1e-3 * abs(expected).max():
-        raise DataError(
-            "the model's code or weights have changed since it was fitted. Fit it again."
-        )
 
     blocks = load_images(p, Context.at(Path.cwd(), data))
-    predicted, scores = _decide(saved, p, context, blocks)
-    classes = np.unique(saved.labels)
+    decisions = (
+        classifiers.predict_with_scores(p.classifier, kernels, *_training(saved, p))
+        for kernels in _kernels(saved, p, context, blocks)
+    )
+    codes, scores = map(np.concatenate, zip(*decisions, strict=True))
+    predicted = np.array(saved.classes, object)[codes]
     result = xr.Dataset(
-        {"predicted": ("image", predicted.astype(object)), "score": (("image", "class"), scores)},
-        {"image": [entry.name for entry in blocks.entries], "class": classes},
+        {"predicted": ("image", predicted), "score": (("image", "class"), scores)},
+        {"image": [entry.name for entry in blocks.entries], "class": saved.classes},
         {"inputs": blocks.provenance.provenance},
     )
     if any(labels := [entry.label for entry in blocks.entries]):
         result.coords["label"] = "image", labels
     if evidence:
-        maps = _evidence(saved, p, context, blocks, classes.searchsorted(predicted))
+        maps = _evidence(saved, p, context, blocks, codes)
         result["evidence"] = ("image", "row", "column"), maps
     return result
 
@@ -280,38 +285,37 @@ def _code_files(params: Mapping[str, Any], models: Mapping[str, Mapping[str, Any
     return [str(name) for name in names if name and name not in (*MODELS, *NAMED, *models)]
 
 
-def _in_memory(p: CategorizationParameters, context: Context, pixels: Any) -> ImageBlocks:
-    return images_at(context, Images(pixels, white=255), p.height_px, False)
+def _from_format_1(saved: dict[str, Any]) -> None:
+    """Format 1 kept all parts' features of one image of noise, and sorted the classes by name."""
+    shape, features = saved.pop("probe")
+    noise = (np.arange(3 * shape[0] * shape[1]) ** 2 % 251).reshape(1, *shape, 3).astype(np.uint8)
+    edges = np.cumsum([part.shape[1] for part in saved["features"]])
+    for part, own in zip(saved["learned"], np.split(features, edges[:-1], axis=1), strict=True):
+        behaviour = {"features": own, "rounding": 0.0}
+        part["examples"] = {"images": noise, "shape": shape, "behaviour": behaviour}
+    saved["classes"] = sorted({*saved["labels"]})
 
 
-def _probe(
-    p: CategorizationParameters, context: Context, learned: fitted.Learned, shape: Sequence[int]
-) -> FloatArray:
-    # Not a random generator, whose stream may change with NumPy's version.
-    noise = (np.arange(3 * shape[0] * shape[1]) ** 2 % 251).reshape(*shape, 3).astype(np.uint8)
-    return np.hstack(fitted.apply(p, context, learned, _in_memory(p, context, [noise]), [0]))
-
-
-def _decide(
+def _kernels(
     saved: Classifier, p: CategorizationParameters, context: Context, images: ImageBlocks
-) -> tuple[NDArray[Any], FloatArray]:
-    """Each image's predicted label, and its score for each class."""
-    classes, known = np.unique(saved.labels, return_inverse=True)
-    labels, scores = [], []
+) -> Iterator[classifiers.Kernels]:
+    """The kernels between the training images and each run of the new images."""
+    count = len(saved.labels)
     for start in range(0, len(images), _IMAGES_AT_ONCE):
         rows = range(len(images))[start : start + _IMAGES_AT_ONCE]
         new = fitted.apply(p, context, saved.learned, images, rows)
         grams = (
-            gram_matrices.function([np.vstack(both)], len(known), len(known) + len(rows))
+            gram_matrices.function([np.vstack(both)], count, count + len(rows))
             for both in zip(saved.features, new, strict=True)
         )
-        kernels = classifiers.final_kernels(
-            grams, [part.choice.weight for part in p.parts], p.kernel_gamma
-        )
-        rule = p.classifier, kernels, known, setting_of(p.classifier, p.cost, p.alpha)
-        labels.append(classes[classifiers.predict(*rule)])
-        scores.append(classifiers.class_scores(*rule))
-    return np.concatenate(labels), np.concatenate(scores)
+        weights = [part.choice.weight for part in p.parts]
+        yield classifiers.final_kernels(grams, weights, p.kernel_gamma)
+
+
+def _training(saved: Classifier, p: CategorizationParameters) -> tuple[list[int], float]:
+    """The number of each training image's class, and the classifier's setting."""
+    code = {label: place for place, label in enumerate(saved.classes)}
+    return [code[label] for label in saved.labels], setting_of(p.classifier, p.cost, p.alpha)
 
 
 def _evidence(
@@ -337,8 +341,10 @@ def _evidence(
     for start in range(0, len(images), step := 10):
         rows = range(len(images))[start : start + step]
         own = Context(context.base, models=context.models)
-        variants = _in_memory(p, own, [each for row in rows for each in hidden(row)])
-        scores = _decide(saved, p, own, variants)[1].reshape(len(rows), 1 + len(corners), -1)
+        variants = Images([each for row in rows for each in hidden(row)], white=255)
+        (kernels,) = _kernels(saved, p, own, images_at(own, variants, p.height_px, False))
+        scores = classifiers.class_scores(p.classifier, kernels, *_training(saved, p))
+        scores = scores.reshape(len(rows), 1 + len(corners), -1)
         lead = scores[np.arange(len(rows)), :, predicted[rows]] - scores.mean(axis=2)
         maps.append(np.tensordot(lead[:, :1] - lead[:, 1:], covered, 1) / covered.sum(axis=0))
     return np.concatenate(maps)

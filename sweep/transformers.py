@@ -3,6 +3,7 @@
 Each takes what `sweep.Images` takes: a stack, or a sequence of arrays, PIL images or paths.
 """
 
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -63,12 +64,12 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.features, self.height_px, self._params = features, height_px, params
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in self._get_param_names()}
+        own = {name: getattr(self, name) for name in self._own_names()}
         return own | self._defaults() | self._params
 
     def set_params(self, **params: Any) -> Self:
         former = self._defaults()
-        for name in params.keys() & self._get_param_names():
+        for name in params.keys() & self._own_names():
             setattr(self, name, params.pop(name))
         known = self._defaults()
         # Changing the model drops the old one's parameters.
@@ -120,6 +121,11 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             for name in model.column_names(fit) or range(values.shape[1])
         ]
         return np.array(names, object)
+
+    def _own_names(self) -> list[str]:
+        """The parameters that the constructor names, as opposed to the model's parameters."""
+        arguments = inspect.signature(type(self)).parameters.values()
+        return [each.name for each in arguments if each.kind is not each.VAR_KEYWORD]
 
     def _context(self) -> Context:
         return Context(models=self.models or {})

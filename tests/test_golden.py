@@ -65,6 +65,14 @@ def fitted(image, mean):
     return (image - mean)[0]
 
 @sweep.stage()
+def first_rows(images):
+    return np.array([image[0] for image in images])
+
+class FirstRow(sweep.Model):
+    def transform(self, context, images, rows, fit):
+        return sweep.Table(sweep.Nodes([first_rows(images.pick(rows))]), images.shapes[0][1])
+
+@sweep.stage()
 def read(file):
     return {"first": np.load(file)[0]}
 
@@ -94,6 +102,7 @@ POINTS = {
     "features c1": {**FEW, **FEW_SCALES, "features": "c1", "power": 0.5, "width_px": 30},
     "features gabor": {**FEW, "features": "gabor", "wavelengths_px": [4, 8], "cells": [2, 3]},
     "features loaded function": {**FEW, "features": "own.py:loaded"},
+    "features subclass function": {**FEW, "features": "own.py:FirstRow"},
     "features precomputed": {"images": "set.npz:images,label=labels", "features": "rows.npy"},
     "categorization fitted function": {**NOISY, "features": "own.py:fitted"},
     "categorization combined": {**NOISY, "features": "both"},

@@ -40,7 +40,7 @@ def fit(images: str, out: Path, force: bool, overrides: dict[str, Any], **given:
     check_target(out, force=force, writers=[SUFFIX])
     model = sweep.fit(images, **given, **overrides)
     model.save(out, force=force)
-    counts = f"{len({*model.labels}):,} classes, from {len(model.labels):,} images"
+    counts = f"{len(model.classes):,} classes, from {len(model.labels):,} images"
     click.echo(printable(f"Wrote {out}: {counts}."))
 
 

@@ -149,6 +149,12 @@ class ImageBlocks:
         plain = _in_blocks(self.source, self.whole, self.height_px, self.skip_bad, colour=True)
         return plain.with_perturbed(*self.perturbation) if self.perturbation else plain
 
+    def first(self, count: int) -> ImageBlocks:
+        """The first few distinct images, plain and grey. Their blocks' keys cover no others."""
+        distinct = list({entry.digest: entry for entry in self.source.entries}.values())
+        few = replace(self.source, entries=tuple(distinct[:count]))
+        return _in_blocks(few, self.whole, self.height_px, self.skip_bad)
+
     def with_width(self, width_px: int) -> ImageBlocks:
         """The same images, stretched or squeezed to one width."""
         blocks = Nodes(stretched(block, width_px) for block in self.blocks)

@@ -11,7 +11,7 @@ from sweep.engine.graph.experiment import Context, Labels, Part, Variable, exper
 from sweep.engine.graph.stacks import Rows, Stack
 from sweep.engine.graph.stages import Nodes
 from sweep.errors import SpecError
-from sweep.models.choice import ModelParameters, joined
+from sweep.models.choice import ModelParameters, checked_table, joined
 from sweep.models.dissimilarities import (
     DISSIMILARITY_VARIABLES,
     Metric,
@@ -132,7 +132,8 @@ def _activations(p: FeatureParameters, context: Context, images: ImageBlocks) ->
     parts: list[Part] = []
     tiles, strips, names, is_combined = [], [], list[str](), len(p.parts) > 1
     is_named = is_combined
-    for choice, _, model in p.parts:
+    for part in p.parts:
+        choice, _, model = part
         view = model.view(context, images)
         fit = model.fit(context, view, None)
         own = model.column_names(fit) or range(model.column_count(context, view, fit))
@@ -140,7 +141,7 @@ def _activations(p: FeatureParameters, context: Context, images: ImageBlocks) ->
         is_named |= isinstance(own, list)
         parts += fit.provenance
         blocks = [
-            joined(model.transform(context, view, rows, fit).shards) for rows in images.spans()
+            joined(checked_table(part, context, view, rows, fit).shards) for rows in images.spans()
         ]
         if "activation" in p.dissimilarities:
             blocks = list(map(kept_rows, blocks))

@@ -56,10 +56,10 @@ _VIEWS = {
 }
 
 
-def photographs() -> dict[str, Levels]:
-    """The grey photographs `china`, `flower` and `hopper`, each (row, column) from 0 to 255."""
+def photographs(colour: bool = False) -> dict[str, Levels]:
+    """The photographs `china`, `flower` and `hopper`, as levels from 0 to 255."""
     return {
-        name: file_levels(Path(str(distribution(package).locate_file(path))).read_bytes())
+        name: file_levels(Path(str(distribution(package).locate_file(path))).read_bytes(), colour)
         for name, (package, path) in _PHOTOGRAPHS.items()
     }
 

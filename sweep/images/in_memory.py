@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from sweep.errors import DataError
+from sweep.images.decoding import decode
 from sweep.images.entries import Listed, Listing, cell_text, plain_text, split_named
 from sweep.images.files import DiskFile, Unusable
 from sweep.images.hashing import hashed
@@ -28,6 +31,9 @@ class Images:
     Other integers    255 is white
     Floating point    1 is white if no value exceeds 1, and otherwise 255
     ================  ==========================================================
+
+    `images[3]` is one image, as a (y, x, RGB) array from 0 to 255. A slice, a list of positions or
+    a mask gives `Images`, with the same labels and scale, so scikit-learn can divide the set.
 
     Parameters
     ----------
@@ -54,8 +60,8 @@ class Images:
     --------
     >>> stack = np.random.default_rng(0).random((4, 48, 64))
     >>> images = Images(stack, labels=["cat", "cat", "dog", "dog"])
-    >>> len(images)
-    4
+    >>> len(images), len(images[[0, 3]]), images[0].shape
+    (4, 2, (48, 64, 3))
     >>> entry = sweep.images.open_images(images).entries[2]
     >>> entry.name, entry.label, entry.size
     ('2', 'dog', (48, 64))
@@ -105,6 +111,22 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.listing.items)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of images. Given this, scikit-learn takes a subset in a single step."""
+        return (len(self),)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = np.arange(len(self))[index]
+        items: dict[str, Listed] = {}
+        for place, item in enumerate(self.listing.items[row] for row in places.flat):
+            name = f"{item.name}#{place}" if item.name in items else item.name
+            items[name] = item._replace(name=name)
+        subset = copy(self)
+        subset.listing = replace(self.listing, items=list(items.values()))
+        subset._digest = (found := hashed("", subset.listing)).digest
+        return subset if places.ndim else decode(found.entries[0], colour=True)
 
     def __repr__(self) -> str:
         return f"Images({len(self)}, {self._digest[:12]})"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -20,7 +20,8 @@ from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.documents import label, validate
 from sweep.engine.spec.user_code import load_module
 from sweep.errors import SpecError, closest, suggest
-from sweep.models.functions import MARK, function_model
+from sweep.models.checks import EXAMPLE_COUNT, Check, Examples
+from sweep.models.functions import MARK, FunctionModel, function_model
 from sweep.models.interface import Fit, Model, Table, Training
 from sweep.models.named import NAMED
 from sweep.models.precomputed import Precomputed
@@ -74,6 +75,12 @@ class Part(NamedTuple):
     choice: Choice
     values: Parameters
     model: Model
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the model runs a user's code, which may change without changing any key."""
+        is_ours = type(self.model).__module__.startswith("sweep.models.")
+        return isinstance(self.model, FunctionModel) or not is_ours
 
 
 @dataclass(frozen=True, eq=False)
@@ -286,13 +293,49 @@ def _features(
     else:
         rows = range(len(images))
     fits, tables, provenance, columns, seconds = [], [], list[Labels](), 0, 0.0
-    for _, _, model in chosen.parts:
-        view = model.view(context, images)
-        fits.append(fit := model.fit(context, view, training))
-        tables.append(table := model.transform(context, view, rows, fit))
+    for part in chosen.parts:
+        view = part.model.view(context, images)
+        fits.append(fit := part.model.fit(context, view, training))
+        tables.append(table := checked_table(part, context, view, rows, fit))
         provenance += fit.provenance
         columns, seconds = columns + table.columns, seconds + table.seconds
     return Features(chosen.parts, tuple(fits), tuple(tables), columns, seconds, provenance)
+
+
+def checked_table(
+    part: Part, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
+) -> Table:
+    """A model's `transform`. If the model is a user's, its features depend on its `Check`."""
+    if not part.is_users:
+        return part.model.transform(context, images, rows, fit)
+    check = check_of(part, context, images, fit)
+    if isinstance(part.model, FunctionModel):
+        return part.model.transform(context, images, rows, fit, check.unchanged)
+    # A subclass shares its stages between settings, so they cannot depend on one setting's check.
+    table = part.model.transform(context, images, rows, fit)
+    return table._replace(shards=Nodes(after(check.behaviour, shard) for shard in table.shards))
+
+
+def check_of(part: Part, context: Context, images: ImageBlocks, fit: Fit) -> Check:
+    """The check of a fitted model, with the first few of `images` as its examples."""
+    few = part.model.view(context, context.once(ImageBlocks.first, images, EXAMPLE_COUNT))
+    table = part.model.transform(context, few, range(len(few)), fit)
+
+    def make() -> Check:
+        one = replace(few, entries=few.entries[:1], shapes=few.shapes[:1], starts=[0, 1])
+        one = replace(one, blocks=Nodes([few.pick([0])]))
+        alone = joined(part.model.transform(context, one, [0], fit).shards)
+        examples = Examples.of(part.choice.name, joined(table.shards), alone, few.blocks)
+        # The first setting that uses a loaded network tries loading it twice.
+        first = context.cached(("reloaded by", examples.prepared), lambda: examples)
+        return Check.of(examples, table.columns, reload=first is examples and bool(first.prepared))
+
+    return context.cached(("check", table.shards.key), make)
+
+
+@stage(version=1, kind="inline")
+def after(_requirement: Any, value: Any) -> Any:
+    return value
 
 
 @stage(version=1, kind="inline")

@@ -3,34 +3,66 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sweep.datasets.image_sets import ImageBlocks
+import numpy as np
+
+from sweep.datasets.image_sets import ImageBlocks, images_at
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.keys import content_key
-from sweep.engine.graph.stages import Keyed, stage
+from sweep.engine.graph.stages import Keyed, Node, stage
 from sweep.engine.runtime.in_process import evaluate
-from sweep.errors import SpecError
-from sweep.models.choice import ModelParameters, joined
-from sweep.models.interface import Fit, Training
+from sweep.errors import ModelChangedError, SpecError
+from sweep.images import Images, resize
+from sweep.images.demo import photographs
+from sweep.models.checks import has_changed
+from sweep.models.choice import ModelParameters, check_of, joined
+from sweep.models.interface import Fit, Model, Training
 from sweep.models.precomputed import Precomputed
 from sweep.vision.arrays import FloatArray
 
-#: For each part of a model, its fit's `info` and the `values` of its nodes.
+#: For each part of a model, its fit's `info` and the `values` of its nodes. A part that is checked
+#: also has `examples`, which holds some `images`, their `shape`, and the part's `behaviour`.
 Learned = list[dict[str, Any]]
+
+#: The example images are kept at this size, and stretched to the size of the training images.
+_EXAMPLE_PX = 96
 
 
 def learn(
-    p: ModelParameters, context: Context, images: ImageBlocks, training: Training
+    p: ModelParameters,
+    context: Context,
+    images: ImageBlocks,
+    training: Training,
+    *,
+    check_built_in: bool = False,
 ) -> tuple[Learned, dict[str, Any]]:
-    """Fit a point's model in this process. Also gives the digest of each file that it read."""
+    """Fit a point's model in this process. Also gives the digest of each file that it read.
+
+    A user's model is always checked for changes. A built-in model can change only if it outlives
+    this process, so it is checked only with `check_built_in`.
+    """
     if any(isinstance(model, Precomputed) for *_, model in p.parts):
         raise SpecError(
             "features: a file of rows cannot describe new images. Give the model's code."
         )
-    fits = [model.fit(context, model.view(context, images), training) for *_, model in p.parts]
-    values = iter(list(evaluate([node for fit in fits for node in fit.nodes])))
-    learned = [{"info": fit.info, "values": [next(values) for _ in fit.nodes]} for fit in fits]
-    notes = (note.provenance for fit in fits for note in fit.provenance)
-    return learned, {name: value for note in notes for name, value in note.items()}
+    learned, provenance = [], dict[str, Any]()
+    for part in p.parts:
+        fit = part.model.fit(context, part.model.view(context, images), training)
+        own: dict[str, Any] = {"info": fit.info}
+        nodes = list(fit.nodes)
+        if check_built_in or part.is_users:
+            # They are public photographs, so that a shared model gives away no training image.
+            small = (resize(each, _EXAMPLE_PX, _EXAMPLE_PX) for each in photographs(True).values())
+            shape = images.shapes[training.rows[0]]
+            own["examples"] = {"images": np.array([*small], np.uint8), "shape": shape}
+            examples = _example_images(context, own["examples"])
+            nodes.append(check_of(part, context, examples, fit).behaviour)
+        own["values"] = list(evaluate(nodes))
+        if "examples" in own:
+            own["examples"]["behaviour"] = own["values"].pop()
+        learned.append(own)
+        for note in fit.provenance:
+            provenance |= note.provenance
+    return learned, provenance
 
 
 def restore(learned: Learned) -> tuple[Fit, ...]:
@@ -44,13 +76,34 @@ def apply(
     p: ModelParameters, context: Context, learned: Learned, images: ImageBlocks, rows: Sequence[int]
 ) -> list[FloatArray]:
     """Each part's features (image, feature) of any images, whether it was fitted to them or not."""
-    tables = (
-        model.transform(context, model.view(context, images), rows, fit)
-        for (*_, model), fit in zip(p.parts, restore(learned), strict=True)
-    )
-    return list(evaluate([joined(table.shards) for table in tables]))
+
+    def features(model: Model, fit: Fit, images: ImageBlocks, rows: Sequence[int]) -> Node:
+        return joined(model.transform(context, model.view(context, images), rows, fit).shards)
+
+    checked, examples, wanted = [], [], []
+    for (choice, _, model), fit, own in zip(p.parts, restore(learned), learned, strict=True):
+        if kept := own.get("examples"):
+            checked.append((choice.name, kept["behaviour"]))
+            blocks = _example_images(context, kept)
+            examples.append(features(model, fit, blocks, range(len(blocks))))
+        wanted.append(features(model, fit, images, rows))
+    # In one evaluation, the copy of the model that is checked is the copy that is used.
+    values = evaluate([*examples, *wanted])
+    for name, behaviour in checked:
+        if has_changed(behaviour, next(values)):
+            raise ModelChangedError(
+                f"the model {name} no longer gives the features that it gave when it was fitted. "
+                "Its code, its weights or a package that it uses has changed. Restore them, or fit "
+                "the model again."
+            )
+    return list(values)
 
 
 @stage(version=1, kind="inline")
 def constant(value: Any) -> Any:
     return value
+
+
+def _example_images(context: Context, examples: dict[str, Any]) -> ImageBlocks:
+    pixels = [resize(image, *examples["shape"]) for image in examples["images"]]
+    return images_at(context, Images(pixels, white=255), None, False)

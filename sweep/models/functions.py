@@ -47,6 +47,7 @@ def model(
     batch: int = 0,
     load: Function | None = None,
     fit: Function | None = None,
+    version: int = 0,
 ) -> Any:
     """Mark a function from an image to its features as a model, for `features` in any experiment.
 
@@ -54,6 +55,9 @@ def model(
     shape, which must be the same for every image. Its keyword arguments, and those of `load` and
     `fit`, become parameters that can be swept. One that names a file or a folder is keyed by its
     content, and travels to the workers. The function can still be called as it is.
+
+    An image's features must depend on that image alone. A model is refused if they depend on chance
+    or on the rest of the batch, or if they no longer match the features that were stored earlier.
 
     Parameters
     ----------
@@ -63,11 +67,14 @@ def model(
         Give it lists of up to this many images. It returns the features of each.
     load
         Called once on each worker, to build a network, say. Its result is the second argument.
-        One call at a time uses it, and its NumPy arrays are read-only.
+        One call at a time uses the result, and must not change what it computes.
     fit
         Called as `fit(images, labels)` with each split's training images, and then with the result
         of `load` if there is one. It returns numbers, arrays, lists or dicts, which are the
         model's last positional argument.
+    version
+        Raise it to compute the features again after a change that the code does not show, such as
+        a change to a file that the function opens, or an upgrade of a package.
 
     Examples
     --------
@@ -80,7 +87,8 @@ def model(
     """
 
     def mark(function: Function) -> Function:
-        setattr(function, MARK, {"colour": colour, "batch": batch, "load": load, "fit": fit})
+        options = {"colour": colour, "batch": batch, "load": load, "fit": fit, "version": version}
+        setattr(function, MARK, options)
         return function
 
     return mark if function is None else mark(function)
@@ -94,6 +102,7 @@ class Definition(NamedTuple):
     batch: int = 0
     load: Function | None = None
     fit: Function | None = None
+    version: int = 0
 
     @classmethod
     def of(cls, function: Function) -> "Definition":
@@ -125,7 +134,11 @@ class Definition(NamedTuple):
                     fields[argument.name] = kind, default
         base = _Settings if "width_px" in fields else _WidthSettings
         module = getattr(self.function, "__module__", __name__)
-        return create_model("Settings", __base__=base, __module__=module, **fields)
+        # The class has no source code, so pydantic must not look for docstrings in the caller's.
+        config = {"use_attribute_docstrings": False}
+        return create_model(
+            "Settings", __base__=base, __module__=module, __cls_kwargs__=config, **fields
+        )
 
 
 class _Settings(Parameters):
@@ -161,22 +174,29 @@ class FunctionModel(Model):
         return Fit((node,), provenance=tuple(notes))
 
     def transform(
-        self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
+        self,
+        context: Context,
+        images: ImageBlocks,
+        rows: Sequence[int],
+        fit: Fit,
+        check: Node | None = None,
     ) -> Table:
-        call, extras = self._call(context, "function"), (self._loaded(context), *fit.nodes)
+        """`check` is computed before each block of features, in the same process."""
+        call, batch = self._call(context, "function"), self.definition.batch
+        extras = check, self._loaded(context), *fit.nodes
 
         def features(block: Sequence[int]) -> Node:
             names = Keyed([images.entries[row].name for row in block], None)
-            return model_features(call, images.pick(block), names, self.definition.batch, *extras)
+            return model_features(call, images.pick(block), names, batch, *extras)
 
         if fit.nodes:
             return Table(split_table(rows, features), 1000)
         # One image at one setting gives an early error, and an estimate for every setting.
         columns, seconds = context.cached(
-            (self.definition.function, images.source), lambda: self._trial(features([0]))
+            (self.definition.function, images.whole), lambda: self._trial(features([0]))
         )
         blocks = context.cached(
-            (images, call.key, self.definition.batch, *(node.key for node in extras if node)),
+            (images, call.key, batch, *(node.key for node in extras if node)),
             lambda: Nodes(
                 features(span).costing(
                     seconds * len(span),
@@ -220,7 +240,8 @@ class FunctionModel(Model):
         # A file enters the key by its content; only the type of its name is kept.
         kinds = {name: isinstance(values.pop(name), Path) for name in files}
         function = getattr(self.definition, role)
-        return bound(function, values, kinds, Nodes(file.node for file in files.values()))
+        uploads = Nodes(file.node for file in files.values())
+        return bound(self.definition.version, function, values, kinds, uploads)
 
 
 class _Call(NamedTuple):
@@ -248,16 +269,15 @@ class _Loaded(NamedTuple):
     lock: threading.Lock
 
 
-@stage(version=1, kind="inline")
-def bound(*call: Any) -> _Call:
+@stage(version=2, kind="inline")
+def bound(_version: int, *call: Any) -> _Call:
     return _Call(*call)
 
 
 @stage(version=2, kind="prepared")
 def model_load(call: _Call) -> _Loaded:
     with call.ready() as load:
-        _freeze(value := load())
-    return _Loaded(value, threading.Lock())
+        return _Loaded(load(), threading.Lock())
 
 
 @stage(version=2)
@@ -275,12 +295,13 @@ def model_fit(
         ) from None
 
 
-@stage(version=2)
+@stage(version=3)
 def model_features(
     call: _Call,
     images: Sequence[FloatArray],
     names: Sequence[str],
     batch: int,
+    _check: None,
     loaded: _Loaded | None,
     *fitted: Any,
 ) -> FloatArray:
@@ -305,18 +326,15 @@ def model_features(
 
 def _flat_copy(output: Any) -> NDArray[Any]:
     """A copy, since a model may fill the same array again. Masked values become NaN."""
+    if hasattr(output, "detach"):  # NumPy takes no PyTorch tensor in bfloat16, or on a GPU.
+        output = output.detach().cpu()
+        output = output.float() if output.is_floating_point() else output
     if np.ma.is_masked(output):
         output = np.where(output.mask, np.nan, output.data)
-    return np.asarray(output).flatten()
-
-
-def _freeze(value: Any) -> None:
-    """Weights are too large to copy for each call, so changing them is an error instead."""
-    if isinstance(value, np.ndarray):
-        value.flags.writeable = False
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            _freeze(item)
+    values = np.asarray(output).flatten()
+    # The bfloat16 of JAX and TensorFlow is a type that NumPy knows only how to convert.
+    is_foreign = values.dtype.kind == "V" and np.can_cast(values.dtype, np.float32)
+    return values.astype(np.float32) if is_foreign else values
 
 
 def _names_a_file(value: Any, context: Context) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -43,6 +43,21 @@ def test_a_grid_search_recognises_and_pickles(demo, transformer, grid):
     np.testing.assert_array_equal(
         copy[0].transform(images[:3]), search.best_estimator_[0].transform(images[:3])
     )
+
+
+def test_scikit_learn_divides_images_as_it_divides_their_arrays(demo):
+    pixels, labels = (values[:40] for values in demo)
+    images = sweep.Images(pixels * 16, labels=labels, white=255 * 16)
+    model = make_pipeline(Features("grey", template_px=(2, 2)), KNeighborsClassifier(1))
+    expected = cross_val_score(model, pixels, labels, cv=2)
+    assert 0.25 < expected.mean() < 1
+    np.testing.assert_array_equal(cross_val_score(model, images, labels, cv=2), expected)
+
+    entries = open_images(images[[39, 0, 0]]).entries
+    assert [entry.name for entry in entries] == ["39", "0", "0#2"]
+    assert [entry.label for entry in entries] == labels[[39, 0, 0]].tolist()
+    np.testing.assert_allclose(images[-1][..., 0], pixels[-1], atol=1e-3)
+    assert len(list(images[:3])) == 3
 
 
 def test_paths_give_what_the_command_gives(folder, pixels):

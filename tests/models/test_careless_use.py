@@ -39,16 +39,6 @@ def test_a_model_that_changes_its_fit_changes_no_other_image():
     assert np.allclose(found, (PIXELS.mean(axis=0) - PIXELS).reshape(24, -1), atol=1e-3)
 
 
-def test_a_model_cannot_change_its_weights():
-    @sweep.model(load=lambda: {"gains": [np.ones(12)]})
-    def scaled(image, weights):
-        weights["gains"][0] *= image[0]
-        return weights["gains"][0]
-
-    with pytest.raises(SpecError, match="read-only"):
-        sweep.features(PIXELS, features=scaled, **AS_IS)
-
-
 def test_threads_do_not_swap_the_outputs_of_a_networks_hook():
     @sweep.model(load=lambda: {})
     def hooked(image, outputs):

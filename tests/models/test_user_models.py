@@ -88,7 +88,8 @@ def test_a_file_loads_once_a_worker_and_its_weights_are_in_the_key(client, tmp_p
         note.unlink()
     result = sweep.run(plan, client=client, progress=False)["it"]
     processes = [note.name.partition("-")[0] for note in Path("log").iterdir()]
-    assert 1 <= len(processes) == len(set(processes))
+    # One worker loads it a second time, to check that loading always gives the same model.
+    assert len(processes) == len(set(processes)) + 1
     assert (result.score.sel(gain=1) != result.score.sel(gain=3)).any()
     assert sweep.plan(spec, "out.zarr").pending == 0
     np.save("weights.npy", np.ones((144, 4)))
