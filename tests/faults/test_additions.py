@@ -131,6 +131,13 @@ def test_an_edit_that_blanks_a_chunk_or_adds_a_hidden_file_is_kept(tmp_path, run
     assert (tmp_path / sweep.remove(tmp_path, "b") / ".notes").read_text() == "mine"
 
 
+def test_attributes_that_xarray_puts_on_the_store_itself_stay(tmp_path, run_here):
+    run_here(TWINS, tmp_path)
+    xr.Dataset(attrs={"lab": "ours"}).to_zarr(tmp_path, mode="a", consolidated=False)
+    run_here(TWINS, tmp_path)
+    assert zarr.open_group(tmp_path).attrs.asdict() == {"lab": "ours", "rfsweep_format": 2}
+
+
 def test_a_result_whose_folder_is_deleted_hinders_no_command(tmp_path, run_here, command):
     right = run_here(TWINS, store := tmp_path / "s")["a"].load()
     shutil.rmtree(store / "a")

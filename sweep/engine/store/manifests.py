@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
+from posixpath import basename
 from typing import Any
 
 from sweep.engine.store import codec
@@ -146,15 +148,12 @@ def place_to_keep(store: Store, name: str) -> str | None:
     Every file is read. Any difference from the record counts, since an edit cannot be told from
     damage: zarr even deletes a chunk whose values a user has all set to NaN.
     """
-    found = {
-        path: codec.fingerprint(store.read(f"{name}/{path}"))
-        for path in sorted(store.sizes(name))
-        if not path.rpartition("/")[2].startswith(_LITTER)
-    }
-    written, origin = {}, ""
-    with suppress(DamageError):
-        record = Record.load(store, name)
-        written, origin = record.files, record.staged_at
-    if not found or found == written:
+    found = {path for path in store.sizes(name) if not basename(path).startswith(_LITTER)}
+    if not found:
         return None
-    return f"{KEPT}/{name}-{zlib.crc32(json.dumps([origin, found]).encode()):08x}"
+    with suppress(DamageError):
+        written = Record.load(store, name).files
+        if found == written.keys() and all(store.holds(f"{name}/{p}", written[p]) for p in found):
+            return None
+    places = (f"{KEPT}/{name}-{number}" for number in count(1))
+    return next(place for place in places if not store.exists(place))

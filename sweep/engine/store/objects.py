@@ -171,14 +171,15 @@ class Store:
         return self._root_version() in range(1, (self._sealed_version() or FORMAT_VERSION) + 1)
 
     def _root_version(self) -> int | None:
-        return self._root().get("attributes", {}).get(_FORMAT_KEY)  # type: ignore[no-any-return]
+        version = self._root().get("attributes", {}).get(_FORMAT_KEY)
+        return version if type(version) is int else None
 
     def _root(self) -> dict[str, Any]:
-        """The root's metadata; nothing if it is absent, damaged or not ours."""
+        """The root group's metadata; nothing if it is absent or damaged."""
         with suppress(DamageError, ValueError, KeyError, TypeError):
             root: dict[str, Any] = json.loads(self.read(METADATA))
-            is_ours = type(root["attributes"][_FORMAT_KEY]) is int
-            if is_ours and (root["zarr_format"], root["node_type"]) == (3, "group"):
+            kind = root["zarr_format"], root["node_type"], type(root["attributes"])
+            if kind == (3, "group", dict):
                 return root
         return {}
 
