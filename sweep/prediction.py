@@ -291,7 +291,7 @@ def _from_format_1(saved: dict[str, Any]) -> None:
     noise = (np.arange(3 * shape[0] * shape[1]) ** 2 % 251).reshape(1, *shape, 3).astype(np.uint8)
     edges = np.cumsum([part.shape[1] for part in saved["features"]])
     for part, own in zip(saved["learned"], np.split(features, edges[:-1], axis=1), strict=True):
-        behaviour = {"features": own, "rounding": 0.0}
+        behaviour = {"features": own, "tolerance": 0.0}
         part["examples"] = {"images": noise, "shape": shape, "behaviour": behaviour}
     saved["classes"] = sorted({*saved["labels"]})
 

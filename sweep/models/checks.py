@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -25,11 +26,14 @@ from sweep.vision.arrays import FloatArray
 
 EXAMPLE_COUNT = 3
 
-# The relative errors that count as rounding. The first allows for the 10-bit products that a GPU
-# uses in float32 convolutions, and the second for networks in half precision.
-_SINGLE_ROUNDING, _HALF_ROUNDING = 2e-3, 3e-2
+# The relative errors that count as rounding. The second is for half precision, which a GPU also
+# uses for the products in float32 convolutions. That moves ResNet-50's features by up to 3%.
+_SINGLE_ROUNDING, _HALF_ROUNDING = 2e-3, 5e-2
+# A larger error is not rounding in any precision, so no message offers to allow it.
+_MOST_ROUNDING = 0.3
 
 _NETWORK_REMEDY = "If it is a network, put it in evaluation mode with `.eval()`."
+_ROUNDING_REMEDY = "If that is only rounding, allow it with `@sweep.model(tolerance=...)`."
 
 
 class Behaviour(TypedDict):
@@ -37,8 +41,8 @@ class Behaviour(TypedDict):
 
     #: (example, feature)
     features: FloatArray
-    #: The relative difference that rounding made when the features were computed in other ways.
-    rounding: float
+    #: A relative difference that is known to be rounding for this model.
+    tolerance: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +96,18 @@ class Check(NamedTuple):
     unchanged: Node
 
     @classmethod
-    def of(cls, examples: Examples, columns: int, *, reload: bool) -> "Check":
+    def of(cls, examples: Examples, columns: int, tolerance: float, *, reload: bool) -> "Check":
         """`reload` asks for a second load of the model, which need be tried only once."""
         given = Keyed(examples, examples.together.key), examples.inputs
-        behaviour = model_behaviour(*given, Keyed(reload, None))
+        behaviour = model_behaviour(*given, tolerance, Keyed(reload, None))
         behaviour.costing(0.1, disk=4 * EXAMPLE_COUNT * columns)
         return cls(behaviour, model_unchanged(*given, behaviour))
 
 
 @stage(version=1)
-def model_behaviour(examples: Examples, values: Sequence[Any], reload: bool) -> Behaviour:
+def model_behaviour(
+    examples: Examples, values: Sequence[Any], tolerance: float, reload: bool
+) -> Behaviour:
     """Record a model's features of the examples, if they depend on nothing but each image."""
     name, together = examples.model_name, examples.together
     # The second copy of the model comes first, so that a worker need not hold both copies at once.
@@ -117,14 +123,18 @@ def model_behaviour(examples: Examples, values: Sequence[Any], reload: bool) -> 
         "each time that it is loaded, so every worker would have a different model. Seed its "
         "random weights, for example with `torch.manual_seed(seed)` in `load`.": reloaded,
     }
-    rounding = 0.0
+    errors = []
     for circumstance, found in trials.items():
         if found is not None:
             error, allowed = _compare(features, found, _HALF_ROUNDING)
-            if error > allowed:
-                raise ModelChangedError(f"the model {name} gives different features {circumstance}")
-            rounding = max(rounding, error)
-    return {"features": features, "rounding": rounding}
+            if error > max(allowed, tolerance):
+                message = f"the model {name} gives different features {circumstance}"
+                if error < _MOST_ROUNDING:
+                    message += f" The relative difference is {error:.2g}. {_ROUNDING_REMEDY}"
+                raise ModelChangedError(message)
+            errors.append(error)
+    tolerance = max(tolerance, 4 * max(errors), _HALF_ROUNDING if _uses_gpu() else 0)
+    return {"features": features, "tolerance": tolerance}
 
 
 @stage(version=1, kind="inline")
@@ -171,8 +181,9 @@ def has_changed(behaviour: Behaviour, found: FloatArray) -> bool:
     expected = np.ascontiguousarray(behaviour["features"], np.float32)
     # Half precision leaves the last 13 bits of a float32 empty, as small whole numbers also do.
     is_half = not (expected.view(np.uint32) % 2**13).any() and (expected % 1).any()
-    error, allowed = _compare(expected, found, _HALF_ROUNDING if is_half else _SINGLE_ROUNDING)
-    return error > max(allowed, 4 * behaviour["rounding"])
+    rounding = _HALF_ROUNDING if is_half or _uses_gpu() else _SINGLE_ROUNDING
+    error, allowed = _compare(expected, found, rounding)
+    return error > max(allowed, behaviour["tolerance"])
 
 
 def _require_stored_behaviour(examples: Examples, behaviour: Behaviour, found: FloatArray) -> None:
@@ -202,6 +213,10 @@ def _compare(expected: FloatArray, found: Any, rounding: float) -> tuple[float, 
     return float(np.linalg.norm(after - before)), min(rounding, max(spread / 4, rounding / 20))
 
 
+def _uses_gpu() -> bool:
+    return "torch" in sys.modules and bool(import_module("torch").cuda.is_initialized())
+
+
 @contextmanager
 def _refusing_batch_statistics(model_name: str) -> Iterator[None]:
     """Refuse PyTorch's batch normalisation in training mode.
@@ -212,8 +227,6 @@ def _refusing_batch_statistics(model_name: str) -> Iterator[None]:
     if "torch" not in sys.modules:
         yield
         return
-    import torch
-
     thread = threading.get_ident()
 
     def refuse(layer: Any, _inputs: Any) -> None:
@@ -224,5 +237,5 @@ def _refusing_batch_statistics(model_name: str) -> Iterator[None]:
                 "features depend on the batch. Put the network in evaluation mode with `.eval()`."
             )
 
-    with torch.nn.modules.module.register_module_forward_pre_hook(refuse):
+    with import_module("torch.nn.modules.module").register_module_forward_pre_hook(refuse):
         yield

@@ -328,7 +328,9 @@ def check_of(part: Part, context: Context, images: ImageBlocks, fit: Fit) -> Che
         examples = Examples.of(part.choice.name, joined(table.shards), alone, few.blocks)
         # The first setting that uses a loaded network tries loading it twice.
         first = context.cached(("reloaded by", examples.prepared), lambda: examples)
-        return Check.of(examples, table.columns, reload=first is examples and bool(first.prepared))
+        reload = first is examples and bool(first.prepared)
+        tolerance = part.model.definition.tolerance if isinstance(part.model, FunctionModel) else 0
+        return Check.of(examples, table.columns, tolerance, reload=reload)
 
     return context.cached(("check", table.shards.key), make)
 

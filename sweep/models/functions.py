@@ -48,6 +48,7 @@ def model(
     load: Function | None = None,
     fit: Function | None = None,
     version: int = 0,
+    tolerance: float = 0,
 ) -> Any:
     """Mark a function from an image to its features as a model, for `features` in any experiment.
 
@@ -75,6 +76,9 @@ def model(
     version
         Raise it to compute the features again after a change that the code does not show, such as
         a change to a file that the function opens, or an upgrade of a package.
+    tolerance
+        A relative RMS difference between two computations of the same features that counts as
+        rounding, if the usual allowance is too small. A deep network in bfloat16 may need 0.2.
 
     Examples
     --------
@@ -87,8 +91,8 @@ def model(
     """
 
     def mark(function: Function) -> Function:
-        options = {"colour": colour, "batch": batch, "load": load, "fit": fit, "version": version}
-        setattr(function, MARK, options)
+        options = {"colour": colour, "batch": batch, "load": load, "fit": fit}
+        setattr(function, MARK, options | {"version": version, "tolerance": tolerance})
         return function
 
     return mark if function is None else mark(function)
@@ -103,6 +107,7 @@ class Definition(NamedTuple):
     load: Function | None = None
     fit: Function | None = None
     version: int = 0
+    tolerance: float = 0
 
     @classmethod
     def of(cls, function: Function) -> "Definition":

@@ -8,6 +8,7 @@ import pytest
 
 import sweep
 from sweep.errors import ModelChangedError, RunError, SpecError
+from sweep.models import checks
 from sweep.models.checks import has_changed
 from sweep.transformers import Features
 
@@ -204,7 +205,7 @@ def test_only_rounding_passes_for_no_change():
     features, other = rng.normal(size=(2, 3, 500)).astype(np.float32)
 
     def changed(before, after):
-        return has_changed({"features": before, "rounding": 0}, after)
+        return has_changed({"features": before, "tolerance": 0}, after)
 
     assert not changed(features, features * (1 + 5e-4 * other))
     assert not changed(np.maximum(features, 0), np.maximum(features + 1e-6 * other, 0))
@@ -216,6 +217,34 @@ def test_only_rounding_passes_for_no_change():
     assert changed(np.c_[features, [1e5] * 3], np.c_[other, [1e5] * 3])
     half = features.astype(np.float16).astype(np.float32)
     assert not changed(half, half * (1 + 0.01 * other))
+
+
+def test_a_gpus_rounding_is_allowed_whichever_side_has_the_gpu(monkeypatch):
+    def project(image):
+        return image.ravel() @ np.load("weights.npy")
+
+    weights, fitted = save_weights(0), []
+    for uses_gpu in lambda: False, lambda: True:
+        monkeypatch.setattr(checks, "_uses_gpu", uses_gpu)
+        fitted.append(Features(project, **AS_IS).fit(IMAGES))
+    on_cpu, on_gpu = fitted
+    np.save("weights.npy", weights * 1.02)
+    expected = on_cpu.transform(IMAGES)
+    monkeypatch.setattr(checks, "_uses_gpu", lambda: False)
+    np.testing.assert_array_equal(on_gpu.transform(IMAGES), expected)
+    with pytest.raises(ModelChangedError):
+        on_cpu.transform(IMAGES)
+
+
+def test_a_model_may_state_its_own_rounding():
+    def coarse(tolerance):
+        return sweep.model(
+            lambda images: np.array(images) * (1 + 0.1 * len(images)), batch=8, tolerance=tolerance
+        )
+
+    with pytest.raises(ModelChangedError, match=r"difference is 0\.\d+\. .*tolerance"):
+        INTERFACES["features"](coarse(0))
+    assert INTERFACES["features"](coarse(0.2)).activation.shape == (24, 144)
 
 
 def network_model(torch, *, batch=8, training=(), dtype="float32"):
