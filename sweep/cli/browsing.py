@@ -47,11 +47,13 @@ def show(store: str, name: str | None, rows: int | None, **given: Any) -> None:
 @click.option(
     "--against", nargs=2, metavar="STORE SWEEP", help="Or another result with the same test images."
 )
+@click.option("--baseline", metavar="NAME", help="Or one of the sweep's `baselines`.")
 @click.option(
     "--over",
     multiple=True,
-    metavar="UNIT",
-    help="The unit of resampling, such as bank, split, identity, subject or image. Default: all.",
+    metavar="NAME",
+    help="Treat only this as a random sample: bank, split, subject, identity or image. By "
+    "default all of them are. Any other dimension, such as category, is added to the sample.",
 )
 @options.variable
 @options.where
@@ -61,6 +63,7 @@ def compare(
     name: str,
     between: str | None,
     against: tuple[str, str] | None,
+    baseline: str | None,
     over: tuple[str, ...],
     variable: str | None,
     where: tuple[str, ...],
@@ -75,7 +78,9 @@ def compare(
     sources = [(store, name), *([against] if against else [])]
     first, *second = select_each([open_groups(sweep.open(s), n) for s, n in sources], where)
     other = second[0] if second else None
-    print_frame(compare_groups(first, between, other, variable, over), rows or options.ROWS)
+    print_frame(
+        compare_groups(first, between, other, baseline, variable, over), rows or options.ROWS
+    )
 
 
 @click.command()

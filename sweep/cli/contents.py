@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from sweep.report.text import printable
 from sweep.results import groups as grouped
 from sweep.results import tidy
 from sweep.results.groups import Groups
+from sweep.results.queries import interval_notes
 from sweep.results.reader import Results
 from sweep.results.summary import (
     Listing,
@@ -41,7 +41,7 @@ def describe_store(results: Results, rows: int) -> Iterator[RenderableType]:
     elif not results:
         yield f"{results.store} holds no results."
     if kept := results.set_aside:
-        yield note(f"Earlier results that someone had added to are kept in: {', '.join(kept)}")
+        yield note(f"Earlier results that were edited or damaged are kept in: {', '.join(kept)}")
 
 
 def describe_sweep(results: Results, name: str, rows: int) -> Iterator[RenderableType]:
@@ -70,6 +70,8 @@ def describe_answer(name: str, groups: Groups, limit: int) -> Iterator[Renderabl
     rows = list(islice(tidy.rows(datasets, columns, _spelled, limit), limit))
     yield heading(name, datasets[0].attrs)
     yield table(columns, rows, left=0)
+    if notes := interval_notes(groups):
+        yield note(notes)
     if more := tidy.count(datasets) - len(rows):
         yield note(f"And {more:,} more rows. Narrow them with --where, or use `sweep export`.")
 
@@ -83,20 +85,17 @@ def summary_table(results: Results, names: Iterable[str], rows: int = 16) -> Ren
     """Each sweep's measures in about `rows` rows, or its arrays' shapes if it has none."""
     parts: list[RenderableType] = []
     for name in names:
-        attrs, arrays = _metadata(results, name)
-        listings: list[Listing] = []
-        if attrs["headline"] or any(
-            {*dims} <= {*attrs["spec"]["axes"]} for dims in arrays.values()
-        ):
-            groups = grouped.open_groups(results, name)
-            attrs, listings = grouped.first(groups).attrs, list(summaries(name, groups, rows))
-        elif results.is_superseded(results.record(name)):
-            attrs["status"] = "superseded"
-        if arrays and not listings:
-            shapes = [(path, shape(sizes)) for path, sizes in arrays.items()]
+        groups = grouped.open_groups(results, name)
+        listings = list(summaries(name, groups, rows))
+        shapes = [
+            (f"{path}/{own}".lstrip("/"), shape(dict(values.sizes)))
+            for path, dataset in groups.items()
+            for own, values in dataset.data_vars.items()
+        ]
+        if shapes and not listings:
             more = f"And {len(shapes) - rows:,} more." if shapes[rows:] else ""
             listings = [Listing(name, more, ["array", "shape"], shapes[:rows])]
-        parts += [heading(name, attrs), *map(listed, listings)]
+        parts += [heading(name, grouped.first(groups).attrs), *map(listed, listings)]
     return Group(*parts)
 
 
@@ -120,24 +119,3 @@ def heading(name: str, attrs: dict[str, Any]) -> Text:
 def note(text: str) -> Text:
     """A line under a table, if there is one, and a gap."""
     return Text(printable(f"{text}\n" if text else ""), "dim")
-
-
-def _metadata(results: Results, name: str) -> tuple[dict[str, Any], dict[str, dict[str, int]]]:
-    """A result's attributes, and its variables' sizes, without the cost of importing xarray."""
-    record = results.record(name)
-    folder = record.locate(results.store)
-    nodes = {
-        path.removesuffix("zarr.json").rstrip("/"): json.loads(
-            record.read(results.store, folder, path)
-        )
-        for path in record.files
-        if path.endswith("zarr.json")
-    }
-    arrays = {}
-    for path, node in nodes.items():
-        group, _, own = path.rpartition("/")
-        dims = node.get("dimension_names") or []
-        is_label = own in (*dims, *nodes[group]["attributes"].get("coordinates", "").split())
-        if node["node_type"] == "array" and not is_label:
-            arrays[path] = dict(zip(dims, node["shape"], strict=True))
-    return nodes[""]["attributes"], arrays

@@ -163,10 +163,12 @@ def _lines(axes: Axes, lines: list[Estimate], x: Dimension, label: str) -> None:
             figures.curve(axes, at, line, series=index)
         else:
             order = np.argsort(at, kind="stable")
-            at, mean, se = at[order], line.mean.data[order], line.se.data[order]
+            at, mean, low, high = (
+                np.asarray(v)[order] for v in (at, line.mean, line.low, line.high)
+            )
             style = {"color": COLOURS[index], "rasterized": len(x) > 1000}
             axes.plot(at, mean, **style)
-            axes.fill_between(at, mean - se, mean + se, alpha=0.25, linewidth=0, **style)
+            axes.fill_between(at, low, high, alpha=0.25, linewidth=0, **style)
     axes.set(xlabel=f"{x.title}, by rank" if is_ranking else x.title, ylabel=label)
 
 
@@ -190,7 +192,7 @@ def _rows(axes: Axes, lines: list[Estimate], x: Dimension, order: Any, label: st
     """One named row for each of many values, the highest on top."""
     for index, line in enumerate(lines):
         rows = np.arange(len(x)) + _nudge(index, len(lines))
-        errors = figures.error_bars(line.se.data)
+        errors = figures.error_bars(line)
         style: dict[str, Any] = {"color": COLOURS[index], "ms": 3, "elinewidth": 0.8, "capsize": 0}
         axes.errorbar(line.mean, rows, xerr=errors, fmt=MARKERS[index], **style)
     _name_cells(axes.yaxis, x, order, every=True)

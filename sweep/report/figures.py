@@ -123,7 +123,7 @@ def panels(
 
 
 def curve(axes: Axes, x: ArrayLike, values: Estimate, *, series: int = 0, **options: Any) -> None:
-    """Means along one dimension, with bars of one standard error.
+    """Means along one dimension, with bars that span their 95% intervals.
 
     `series` picks the colour and the marker; `options`, such as `label`, go to `errorbar`.
     """
@@ -133,12 +133,12 @@ def curve(axes: Axes, x: ArrayLike, values: Estimate, *, series: int = 0, **opti
         "marker": MARKERS[series % len(MARKERS)],
         "elinewidth": 0.8,
     }
-    mean, se = (part.to_numpy()[order] for part in values[:2])
-    axes.errorbar(np.asarray(x)[order], mean, error_bars(se), **style | options)
+    values = Estimate(*(part[order] for part in values))
+    axes.errorbar(np.asarray(x)[order], values.mean.data, error_bars(values), **style | options)
 
 
 def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **options: Any) -> None:
-    """Means along one dimension as bars at 0, 1, 2..., with one standard error.
+    """Means along one dimension as bars at 0, 1, 2..., with their 95% intervals.
 
     `series` of `of` is their place in each cluster. Name the clusters with `name_ticks`.
     """
@@ -148,11 +148,13 @@ def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **option
         "color": COLOURS[series % len(COLOURS)],
         "error_kw": {"elinewidth": 0.8},
     }
-    axes.bar(x, values.mean, width, yerr=error_bars(values.se.to_numpy()), **style | options)
+    axes.bar(x, values.mean, width, yerr=error_bars(values), **style | options)
 
 
-def error_bars(se: NDArray[Any]) -> NDArray[Any] | None:
-    return None if np.isnan(se).all() else se
+def error_bars(values: Estimate) -> NDArray[Any] | None:
+    """How far the 95% intervals reach below and above the means, as Matplotlib takes them."""
+    reach = np.abs([values.mean - values.low, values.high - values.mean]).reshape(2, -1)
+    return None if np.isnan(reach).all() else reach
 
 
 def name_ticks(axes: Axes, names: Sequence[object] | NDArray[Any]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -22,12 +23,14 @@ from sweep.report.figures import COLOURS
 from sweep.report.pictures import draw_pictures
 from sweep.results import groups as grouped
 from sweep.results.effects import main_effects
-from sweep.results.estimates import Estimate, estimate
+from sweep.results.estimates import Estimate, estimate, method
 from sweep.results.groups import Groups
 from sweep.results.replicates import replicates
+from sweep.results.scores import Scores, take_joined_scores, take_scores
 from sweep.results.summary import at, averaging, span
 
 _PANELS = 12
+_BARS = "Error bars are 95% intervals."
 
 
 def plot(
@@ -40,7 +43,7 @@ def plot(
     ax: Axes | None = None,
     kind: Literal["means", "effects"] = "means",
 ) -> Figure:
-    """Draw a variable against the sweep's axes, as means with standard errors over replicates.
+    """Draw a variable against the sweep's axes, as means over replicates with 95% intervals.
 
     Parameters
     ----------
@@ -83,8 +86,8 @@ def plot(
             made = marginals("effects", main_effects(groups, variable))
         else:
             variable = grouped.measure(groups, variable or next(iter(_drawn(groups)), None))
-            dataset = grouped.take_one(_with_chance(groups, variable), variable)
-            made = _means(variable, dataset, variable, roles, ax)
+            scores = take_joined_scores(_with_chance(groups, variable), variable)
+            made = _means(variable, scores, roles, ax)
         if ax is None:
             caption = textwrap.fill(made.caption, int(16 * made.figure.get_figwidth()))
             made.figure.set_figheight(made.figure.get_figheight() + 0.13 * caption.count("\n"))
@@ -95,10 +98,10 @@ def plot(
 def exhibits(name: str, groups: Groups) -> Iterator[Exhibit]:
     """A figure of each measure that is more than one number."""
     for variable in _drawn(groups):
-        for path, dataset in grouped.take(_with_chance(groups, variable), [variable]).items():
-            if 1 < dataset[variable].size <= 2 * grouped.SMALL:
+        for path, scores in take_scores(_with_chance(groups, variable), variable).items():
+            if 1 < scores.values.size <= 2 * grouped.SMALL:
                 own = "-".join(filter(None, [name, path, variable]))
-                yield attempt(own, _means, own, dataset.compute(), variable, {}, None)
+                yield attempt(own, _means, own, scores.pipe(xr.Dataset.compute), {}, None)
 
 
 def _drawn(groups: Groups) -> list[str]:
@@ -129,13 +132,12 @@ def _with_chance(groups: Groups, variable: str) -> Groups:
     return {path: each.assign_coords(chance=level(each)) for path, each in groups.items()}
 
 
-def _means(
-    name: str, dataset: xr.Dataset, variable: str, roles: Mapping[str, str], ax: Axes | None
-) -> CaptionedFigure:
-    dataset, dims = _with_roles(dataset, variable, roles)
-    values = dataset[variable]
+def _means(name: str, scores: Scores, roles: Mapping[str, str], ax: Axes | None) -> CaptionedFigure:
+    variable = scores.name
+    dataset, dims = _with_roles(scores.dataset, variable, roles)
+    scores, values = replace(scores, dataset=dataset), dataset[variable]
     over = [dim for dim in replicates(values) if dim not in dims.values()]
-    found = estimate(values, over)
+    found = estimate(scores, over)
     means = found.mean.to_dataset(name=variable).assign_attrs(dataset.attrs)
     free = {
         str(dim): Dimension.of(means, str(dim), roles["x"] if dim == dims.get("x") else None)
@@ -143,7 +145,7 @@ def _means(
         if length > 1 or dim in dims.values()
     }
     if not free:
-        return _single(name, dataset, values, ax)
+        return _single(name, scores, ax)
     x, series = _arranged(found.mean, free, dims)
 
     shown = [*([series.name] if series else []), x.name]
@@ -162,7 +164,7 @@ def _means(
     if ax is not None and total > 1:
         raise SpecError(f"this needs {total} panels, and `ax` is one. Select more, or give `x`.")
 
-    notes = [at(dataset), averaging(values, over)]
+    notes = [at(dataset), _BARS * bool(found.low.notnull().any()), averaging(scores, over)]
     if over:
         notes.append(f"n = {span(np.unique(found.n.where(found.n > 0, found.n.max())).tolist())}.")
     if over and series and len(series) > SERIES:
@@ -240,21 +242,20 @@ def _caption(dataset: xr.Dataset, values: xr.DataArray, notes: Sequence[str]) ->
     return " ".join(filter(None, [about, *notes, grouped.caveats(dataset.attrs)]))
 
 
-def _single(
-    name: str, dataset: xr.Dataset, values: xr.DataArray, ax: Axes | None
-) -> CaptionedFigure:
+def _single(name: str, scores: Scores, ax: Axes | None) -> CaptionedFigure:
     """One setting: each replicate's value, beside their mean and its interval."""
     figure: Any = ax.figure if ax else figures.panels()[0]
-    axes, found = ax or figure.axes[0], estimate(values)
+    dataset, values = scores.dataset, scores.values
+    axes, found = ax or figure.axes[0], estimate(scores)
     spread = np.linspace(-0.15, 0.15, values.size + 2)[1:-1]
     axes.plot(spread, values.to_numpy().ravel(), "o", color=COLOURS[0], alpha=0.6)
-    margin = (found.interval()[1] - found.mean).item()
-    axes.errorbar(1, found.mean.item(), margin, fmt="s", color=COLOURS[1])
+    axes.errorbar(1, found.mean.item(), figures.error_bars(found), fmt="s", color=COLOURS[1])
     chance = np.asarray(values.coords.get("chance", np.nan))
     charts.mark_chance(axes, chance)
     each = " and ".join(replicates(values)) or "point"
     axes.set_xticks([0, 1], [f"each {each}", "mean, 95% interval"])
     axes.set(xlim=(-0.6, 1.6), ylabel=figures.axis_label(values))
-    notes = [at(dataset), averaging(values), f"It is {found.text()}."]
+    notes = [at(dataset), f"The mean and its standard error are {found.text()}."]
+    notes += [_BARS * bool(found.low.notnull().any()), method(scores)]
     notes.append("The dashed line is chance." * bool(np.isfinite(chance).any()))
     return CaptionedFigure(name, _caption(dataset, values, notes), figure)

@@ -14,6 +14,7 @@ from sweep.report.exhibits import CaptionedFigure
 from sweep.report.figures import COLOURS, GUIDE
 from sweep.results.estimates import estimate
 from sweep.results.replicates import replicates
+from sweep.results.scores import scores_of
 from sweep.results.summary import averaging
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def by_size(name: str, result: xr.Dataset) -> CaptionedFigure:
     figure, (axes,) = figures.panels(size=(4.2, 3.2))
     arms, note = _first(_arms(result), len(COLOURS))
     for series, (label, arm) in enumerate(arms.items()):
-        figures.curve(axes, result.bank_size, estimate(arm.accuracy), series=series, label=label)
+        found = estimate(scores_of(arm, "accuracy"))
+        figures.curve(axes, result.bank_size, found, series=series, label=label)
     axes.axhline(float(result.chance.mean()), **GUIDE)
     figures.log_axis(axes)
     axes.set_xticks(result.bank_size)
@@ -36,7 +38,8 @@ def by_size(name: str, result: xr.Dataset) -> CaptionedFigure:
     figures.legend(figure, figures.labelled(axes))
     caption = (
         f"Recognition on {image_set(result)}. Every curve is tested on the same people, none of "
-        f"whom was learned on. The dashed line is chance. {averaging(result.accuracy)}{note}"
+        f"whom was learned on. The dashed line is chance, and error bars are 95% intervals. "
+        f"{averaging(scores_of(result, 'accuracy'))}{note}"
     )
     return CaptionedFigure(name, caption, figure)
 

@@ -11,6 +11,7 @@ from sweep.report.figures import COLOURS, name_ticks
 from sweep.results import groups as grouped
 from sweep.results.estimates import estimate
 from sweep.results.replicates import replicates
+from sweep.results.scores import scores_of
 
 #: Parameters that change the question, and with it the ceiling or the baselines.
 _QUESTION = {
@@ -44,9 +45,8 @@ def averaged(result: xr.Dataset, name: str) -> xr.DataArray:
 
 def with_intervals(result: xr.Dataset, name: str) -> xr.Dataset:
     """A variable's mean over the replicates, and the ends of its 95% interval."""
-    found = estimate(result[name])
-    low, high = found.interval()
-    return xr.Dataset({"score": found.mean, "low": low, "high": high})
+    found = estimate(scores_of(result, name))
+    return xr.Dataset({"score": found.mean, "low": found.low, "high": found.high})
 
 
 def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset | None) -> None:

@@ -1,4 +1,4 @@
-"""Paired comparisons of a measure, between the values of one axis or between two results."""
+"""Paired comparisons of a measure, between settings, against a baseline, or between results."""
 
 from __future__ import annotations
 
@@ -12,15 +12,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from sweep.errors import SpecError, suggest
-from sweep.results import bootstrap
 from sweep.results import groups as grouped
-from sweep.results.estimates import estimate, method
+from sweep.results.estimates import PAIR, estimate, method, plural, sampled_by
 from sweep.results.groups import Groups
-from sweep.results.predictions import FILE, with_names
 from sweep.results.queries import Condition, matches
-from sweep.results.replicates import BOOKKEEPING, distinct, replicates, resampled
+from sweep.results.replicates import BOOKKEEPING, apart, replicates, resampled
+from sweep.results.scores import Scores, take_scores
 
-_IDENTITY, _IMAGE, _PAIR = "identity", "image", "compared"
 _MOST_CELLS = 2**25
 
 
@@ -29,6 +27,7 @@ def compare(
     between: str | Mapping[str, Sequence[Any]] | None = None,
     *,
     against: xr.Dataset | xr.DataTree | None = None,
+    baseline: str | None = None,
     variable: str | None = None,
     over: str | Sequence[str] = (),
 ) -> pd.DataFrame:
@@ -43,18 +42,21 @@ def compare(
         More values give every pair, and a name alone takes all its values.
     against
         In place of `between`, another result with the same test images.
+    baseline
+        In place of `between`, one of the models in the sweep's `baselines`.
     variable
         By default, the first measure.
     over
-        The units of resampling: replicates, `"identity"`, `"image"` in `rsa`, or any other
-        dimension. By default, every replicate, and identities or images where the result allows.
+        What counts as a random sample. By default that is the test items and every replicate.
+        Naming a replicate, `"image"` or `"identity"` restricts the sample to what is named. Any
+        other dimension, such as `"category"`, is added to the sample.
 
     Returns
     -------
     pandas.DataFrame
         One row for each comparison: the `difference` (first minus second), its `se`, the `low`
         and `high` ends of its 95% interval, `p`, `p_holm` (corrected for all rows), and the
-        degrees of freedom `df`. `attrs["note"]` names the units.
+        degrees of freedom `df`. `attrs["note"]` says what the test holds for.
 
     Examples
     --------
@@ -72,57 +74,39 @@ def compare(
         between = f"{key}={','.join(map(grouped.label, values))}"
     other = None if against is None else grouped.as_groups(against)
     units = [over] if isinstance(over, str) else over
-    return compare_groups(grouped.as_groups(result), between, other, variable, units)
+    return compare_groups(grouped.as_groups(result), between, other, baseline, variable, units)
 
 
 def compare_groups(
     groups: Groups,
     between: str | None,
     against: Groups | None = None,
+    baseline: str | None = None,
     variable: str | None = None,
     over: Sequence[str] = (),
 ) -> pd.DataFrame:
     """`compare`, for results that are already open."""
-    if (between is None) == (against is None):
-        raise SpecError("give either --between NAME=A,B or --against STORE SWEEP.")
-    name = grouped.measure(groups, variable)
-    sides = [groups] if against is None else [groups, against]
-    by_identity = all(_has_identities(side, name) for side in sides)
-    if _IDENTITY in over and not by_identity and _IDENTITY not in grouped.first(groups).dims:
+    if sum(given is not None for given in (between, against, baseline)) != 1:
         raise SpecError(
-            f"--over identity: that needs each probe's outcome, on the same probes throughout, "
-            f"which {name} here lacks. `filter_banks` stores it for accuracy: run the sweep "
-            "again, or choose one set of probes with --where."
+            "give one of --between NAME=A,B, --against STORE SWEEP and --baseline NAME."
         )
-    by_identity &= not over or _IDENTITY in over
-    if against is None:
+    name = grouped.measure(groups, variable)
+    if against is not None:
+        differences = [_against(groups, against, name)]
+    elif baseline is not None:
+        differences = _against_baseline(groups, name, baseline)
+    else:
         grouped.dimension(groups, str(between).partition("=")[0], f"--between {between}")
-    else:
-        _check_same_tests(groups, against)
-
-    def differences(name: str) -> list[xr.Dataset]:
-        scores = [_scores(side, name, by_identity) for side in sides]
-        if against is None:
-            return [_between(dataset, name, str(between)) for dataset in scores[0]]
-        return [_against(scores[0], scores[1], name)]
-
-    gaps = differences(name)
-    units = list(dict.fromkeys(over)) or replicates(gaps[0])
-    images = min(bootstrap.image_count(side, name) for side in sides)
-    if images and (not over or _IMAGE in over):
-        units = [unit for unit in units if unit != _IMAGE]
-        samples = differences(f"bootstrap_{name}")
-        pairs = zip(gaps, samples, strict=True)
-        frame = pd.concat([_tested(each, units, (own, images)) for each, own in pairs])
-        units.append(_IMAGE)
-    else:
-        frame = pd.concat([_tested(each, units) for each in gaps])
+        differences = [_between(own, str(between)) for own in take_scores(groups, name).values()]
+    frames, methods = zip(*(_tested(gaps, over) for gaps in differences), strict=True)
+    frame = pd.concat(frames)
     frame.insert(5, "p_holm", holm(frame.p.to_numpy()))
     notes = [
-        f"Paired differences in {name}, {method(gaps[0], units)}. Each interval is 95% for its own "
-        "row; p_holm is corrected for the number of rows.",
+        f"Paired differences in {name}.",
+        *methods,
+        "Each interval is 95% for its own row; p_holm is corrected for the number of rows.",
         "Differences that do not vary allow no test." * bool(frame.p.isna().any()),
-        *(grouped.caveats(grouped.first(side).attrs) for side in sides),
+        *(grouped.caveats(grouped.first(side).attrs) for side in (groups, against) if side),
     ]
     frame.attrs["note"] = " ".join(filter(None, dict.fromkeys(notes)))
     return frame
@@ -137,39 +121,13 @@ def holm(p: NDArray[Any]) -> NDArray[Any]:
     return adjusted
 
 
-def _has_identities(groups: Groups, name: str) -> bool:
-    correct = grouped.variables(groups).get("correct")
-    if name != "accuracy" or correct is None or "probe_identity" not in correct.coords:
-        return False
-    return len(grouped.take(groups, [name, "correct"])) == len(grouped.take(groups, [name]))
-
-
-def _scores(groups: Groups, name: str, by_identity: bool) -> list[xr.Dataset]:
-    if name not in grouped.variables(groups):
-        raise SpecError(f"one of the two results has no {name}. Give a --var that both have.")
-    if not by_identity:
-        return list(grouped.take(groups, [name]).values())
-    taken = grouped.take(groups, [name, "correct"]).values()
-    return [xr.Dataset({name: _by_identity(each)}, attrs=each.attrs) for each in taken]
-
-
-def _by_identity(result: xr.Dataset) -> xr.DataArray:
-    """A score for each identity, whose mean is the accuracy even if some have more probes."""
-    correct = result.correct.compute()  # NaN where an image was not scored.
-    excess = (correct - result.accuracy).groupby("probe_identity").sum(min_count=1)
-    weight = excess.count("probe_identity") / correct.count("probe")
-    scores: xr.DataArray = result.accuracy + excess * weight
-    scores = scores.rename(probe_identity=_IDENTITY)
-    return scores.assign_coords(
-        {_IDENTITY: scores[_IDENTITY].assign_attrs(replicate="independent")}
-    )
-
-
-def _between(dataset: xr.Dataset, name: str, between: str) -> xr.Dataset:
+def _between(scores: Scores, between: str) -> Scores:
     key, _, listed = between.partition("=")
-    values, option = dataset[name], f"--between {between}"
+    values, option = scores.values, f"--between {between}"
     if key not in values.coords or values[key].ndim != 1:
-        raise SpecError(f"{option}: {name} does not vary with {key} here. Check --var and --where.")
+        raise SpecError(
+            f"{option}: {scores.name} does not vary with {key} here. Check --var and --where."
+        )
     dim, labels = str(values[key].dims[0]), values[key].to_numpy()
     if dim in replicates(values):
         raise SpecError(f"{option}: {key} is a replicate. Compare the values of a setting.")
@@ -190,107 +148,91 @@ def _between(dataset: xr.Dataset, name: str, between: str) -> xr.Dataset:
     if len(places) ** 2 / 2 * values.size / len(labels) > _MOST_CELLS:
         raise SpecError(f"{option}: that is too many pairs. List fewer values, or use --where.")
     pairs = np.array(list(combinations(places, 2)))
+    names = [f"{key} {places[a]} minus {places[b]}" for a, b in pairs]
+    if list(settings := grouped.settings(scores.dataset, dim)) != [key]:
+        # Along a zipped axis several parameters change together, and each side names them all.
+        sides = {
+            place: ", ".join(f"{own}={grouped.label(v[place])}" for own, v in settings.items())
+            for place in places
+        }
+        names = [f"({sides[a]}) minus ({sides[b]})" for a, b in pairs]
     along = [own for own, labelled in values.coords.items() if labelled.dims == (dim,)]
-    values = values.compute().drop_vars([own for own in along if own not in BOOKKEEPING])
-    first, second = (values.isel({dim: xr.Variable(_PAIR, side)}) for side in pairs.T)
-    gaps = _difference(first, second).assign_coords(
-        {_PAIR: [f"{key} {places[a]} minus {places[b]}" for a, b in pairs]}
-    )
-    return xr.Dataset({name: gaps.transpose(_PAIR, ...)}, attrs=dataset.attrs)
+    unlabelled = scores.pipe(lambda own: own.compute().drop_vars({*along} - {*BOOKKEEPING}))
+    first, second = (unlabelled.isel({dim: xr.Variable(PAIR, side)}) for side in pairs.T)
+    return (first - second).pipe(lambda own: own.assign_coords({PAIR: names}))
 
 
-def _against(these: list[xr.Dataset], those: list[xr.Dataset], name: str) -> xr.Dataset:
-    if these[1:] or those[1:]:
-        raise SpecError(f"{name} has another shape in each child group. Choose one with --where.")
-    first, second = xr.align(these[0], those[0], join="inner")
-    for dim in map(str, first.dims & second.sizes.keys()):
-        ours, theirs = (grouped.settings(side, dim) for side in (first, second))
-        shared = ours.keys() & theirs.keys()
-        if not first.sizes[dim] or any((ours[key] != theirs[key]).any() for key in shared):
-            raise SpecError(f"the two results differ along {dim}. Choose one of each with --where.")
-    gaps = _difference(first[name], second[name]).expand_dims({_PAIR: ["first minus second"]})
-    spec = {"axes": grouped.axes(second) | grouped.axes(first)}
-    return xr.Dataset({name: gaps}, attrs={"spec": spec})
-
-
-def _check_same_tests(*sides: Groups) -> None:
-    datasets = [grouped.first(side) for side in sides]
-    tests = [_test_files(side) for side in sides]
-    if tests[0] is None or tests[1] is None:
-        inputs = [set(map(str, each.attrs.get("inputs", {}).values())) for each in datasets]
-        seeds = {grouped.fixed(each).get("seed") for each in datasets if resampled(each)}
-        agree = len(seeds) < 2 and (inputs[0] == inputs[1] or bool(inputs[0] & inputs[1]))
-    else:
-        most = max(tests[0].sizes["test"], tests[1].sizes["test"])
-        first, second = (
-            own.pad(test=(0, most - own.sizes["test"])).fillna("")
-            for own in xr.align(tests[0], tests[1], join="inner", exclude=["test"])
+def _against_baseline(groups: Groups, name: str, baseline: str) -> list[Scores]:
+    if (stored := grouped.variables(groups).get(f"baseline_{name}")) is None:
+        raise SpecError(
+            f"--baseline {baseline}: this sweep has no baselines for {name}. Set its parameter "
+            "`baselines`, or put both models on an axis and use --between."
         )
-        failed = (first == "").all("test") | (second == "").all("test")
-        agree = bool(((first == second) | failed).all())
-    if not agree:
+    if baseline not in (known := np.ravel(stored.baseline).tolist()):
+        raise SpecError(f"--baseline {baseline}: no such baseline. {suggest(baseline, known)}")
+    sides = (take_scores(groups, str(own)).values() for own in (name, stored.name))
+    return [
+        _named(model - other.sel(baseline=baseline), f"model minus {baseline}")
+        for model, other in zip(*sides, strict=True)
+    ]
+
+
+def _against(these: Groups, those: Groups, name: str) -> Scores:
+    if name not in grouped.variables(those):
+        raise SpecError(f"one of the two results has no {name}. Give a --var that both have.")
+    (first, *more), (second, *others) = (take_scores(own, name).values() for own in (these, those))
+    if more or others:
+        raise SpecError(f"{name} has another shape in each child group. Choose one with --where.")
+    aligned = xr.align(first.dataset, second.dataset, join="inner")
+    for dim in map(str, aligned[0].dims & aligned[1].sizes.keys()):
+        ours, theirs = (grouped.settings(side, dim) for side in aligned)
+        shared = ours.keys() & theirs.keys()
+        if not aligned[0].sizes[dim] or any((ours[key] != theirs[key]).any() for key in shared):
+            raise SpecError(f"the two results differ along {dim}. Choose one of each with --where.")
+    if not _have_same_tests(first, second):
         raise SpecError(
             "the two results were not tested on the same images, so they cannot be paired. "
             "Run both with the same images, seed, splits and numbers of images."
         )
+    spec = {"axes": grouped.axes(second.dataset) | grouped.axes(first.dataset)}
+    gaps = (first - second).pipe(lambda own: own.assign_attrs(spec=spec))
+    return _named(gaps, "first minus second")
 
 
-def _test_files(groups: Groups) -> xr.DataArray | None:
-    dataset = with_names(grouped.first(groups), ["test_image"])
-    if "probe_image" in dataset.coords:
-        files: xr.DataArray = dataset.probe_image.astype(object).where(
-            dataset.correct.notnull(), ""
-        )
-        return files.rename(probe="test").reset_coords(drop=True)
-    return dataset[FILE].reset_coords(drop=True) if FILE in dataset.coords else None
+def _have_same_tests(first: Scores, second: Scores) -> bool:
+    """Results that name their test items must agree on them. Others must share an input."""
+    if all(own and (own.items.index or own.items.unit) for own in (first.sample, second.sample)):
+        return first.has_same_items(second)
+    datasets = first.dataset, second.dataset
+    inputs = [set(map(str, each.attrs.get("inputs", {}).values())) for each in datasets]
+    seeds = {grouped.fixed(each).get("seed") for each in datasets if resampled(each)}
+    return len(seeds) < 2 and (inputs[0] == inputs[1] or bool(inputs[0] & inputs[1]))
 
 
-def _difference(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
-    """A difference repeats another only if both of its points do."""
-    sides = first, second
-    gaps = first.astype(float) - second.astype(float)
-    gaps = gaps.drop_vars([*BOOKKEEPING, "missing"], errors="ignore")
-    if all("point_id" in side.coords for side in sides):
-        a, b = (side.point_id.variable.astype(np.int64) for side in sides)
-        gaps = gaps.assign_coords(point_id=a * (b.max() + 1) + b)
-    if all("overlap" in side.coords for side in sides):
-        gaps = gaps.assign_coords(overlap=np.maximum(*(side.overlap.variable for side in sides)))
-    return gaps
+def _named(gaps: Scores, name: str) -> Scores:
+    return gaps.pipe(lambda own: own.expand_dims({PAIR: [name]}))
 
 
-def _tested(
-    dataset: xr.Dataset, units: Sequence[str], samples: tuple[xr.Dataset, int] | None = None
-) -> pd.DataFrame:
-    (gaps,) = dataset.data_vars.values()
-    dims = [dim for dim in gaps.dims if dim != _PAIR]
-    if not units and not samples:
+def _tested(gaps: Scores, over: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    """The table of tests, and a note on what they hold for."""
+    every = replicates(gaps.values)
+    dims, new_items = sampled_by(gaps, list(dict.fromkeys(over)), every)
+    if not dims and not gaps.sample:
         raise SpecError(
-            "a test needs repeats, and this sweep has none. Add an axis such as "
-            f"`split: {{range: 10}}`{', or name a unit with --over' if dims else ''}."
+            "a test needs repeats, or an outcome for each test item, and this measure has "
+            "neither. If an earlier version of rfsweep wrote the result, run its pipeline again. "
+            "Otherwise add a replicate axis, or name a sampled dimension with --over."
         )
-    for unit in units:
-        if unit not in dims:
-            raise SpecError(
-                f"--over {unit}: the differences have no such unit. {suggest(unit, dims)}"
-            )
-    # Replicates that are not units are averaged first, as a fixed set.
-    others = [dim for dim in replicates(gaps) if dim not in units]
-    if others:
-        overlap = gaps.coords.variables.get("overlap")
-        gaps = estimate(distinct(gaps, replicates(gaps)), others).mean
-        if overlap is not None:
-            gaps = gaps.assign_coords(
-                overlap=overlap.mean([d for d in others if d in overlap.dims])
-            )
-    found = estimate(gaps, units)
-    if samples:
-        found = bootstrap.over_images_too(found, dataset, *samples, units)
-    low, high = found.interval()
-    columns = {"difference": found.mean, "se": found.se, "low": low, "high": high}
+    fixed = [dim for dim in every if dim not in dims and not apart(gaps.values, dim)]
+    gaps = gaps.mean(fixed) if fixed else gaps
+    found = estimate(gaps, dims, new_items=new_items)
+    note = method(gaps, dims, new_items=new_items)
+    note += "".join(f" They are for these {plural(dim)} only." for dim in fixed)
+    columns = {"difference": found.mean, "se": found.se, "low": found.low, "high": found.high}
     columns |= {"p": found.p(), "df": found.df}
 
-    means = found.mean.to_dataset(name=gaps.name).assign_attrs(dataset.attrs)
-    sizes = {dim: means.sizes[dim] for dim in (_PAIR, *map(str, found.mean.dims))}
+    means = found.mean.to_dataset().assign_attrs(gaps.dataset.attrs)
+    sizes = {dim: means.sizes[dim] for dim in (PAIR, *map(str, found.mean.dims))}
     names = [name for dim in sizes for name in grouped.settings(means, dim)]
     # Settings that a child group or a selection fixes label the rows too.
     swept = [name for own in grouped.axes(means).values() for name in own if name in means.coords]
@@ -300,4 +242,4 @@ def _tested(
         return np.ravel(values.variable.set_dims(sizes).to_numpy())
 
     index = pd.MultiIndex.from_arrays([flat(means[name]) for name in names], names=names)
-    return pd.DataFrame({name: flat(values) for name, values in columns.items()}, index)
+    return pd.DataFrame({name: flat(values) for name, values in columns.items()}, index), note

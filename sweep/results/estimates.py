@@ -1,153 +1,177 @@
-"""The one estimator of a mean and its error. Missing cells are left out, and not counted.
+"""The one estimator of a mean, its standard error and its 95% interval.
 
-docs/statistics.md gives the method.
+Missing cells are left out, and not counted. docs/statistics.md gives the method.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
+from scipy import special
 
-from sweep.results.chunks import floats, slabs
-from sweep.results.replicates import apart, distinct, replicates, resampled
+from sweep.errors import SpecError, suggest
+from sweep.results.replicates import apart, replicates, resampled
+from sweep.results.scores import Scores
+from sweep.results.variance import Term, moments, variance_terms
 
-if TYPE_CHECKING:
-    import xarray as xr
+#: The dimension along which `compare` lays out its differences.
+PAIR = "compared"
 
 
 class Estimate(NamedTuple):
-    """Arrays of one shape. The standard error of fewer than two values is NaN."""
+    """Arrays of one shape. Where nothing was sampled, the error and the interval are NaN."""
 
     mean: xr.DataArray
     se: xr.DataArray
+    #: The ends of the 95% confidence interval.
+    low: xr.DataArray
+    high: xr.DataArray
+    #: How many scores were averaged.
     n: xr.DataArray
     #: Degrees of freedom of the standard error.
     df: xr.DataArray
 
-    def text(self, *, percent: bool = False) -> str:
-        """A single estimate, such as `0.912 ± 0.014 (n = 40)` or `91.2 ± 1.4% (n = 40)`."""
-        scale, unit = (100, "%") if percent else (1, "")
-        value = plus_minus(scale * self.mean.item(), scale * self.se.item())
-        return f"{value}{unit} (n = {self.n.item():,})"
+    def percent(self) -> Estimate:
+        mean, se, low, high = (100 * part for part in self[:4])
+        return Estimate(mean, se, low, high, self.n, self.df)
 
-    def interval(self, measure: str = "") -> tuple[xr.DataArray, xr.DataArray]:
-        """The ends of the 95% confidence interval, within 0 to 1 if `measure` is a fraction."""
-        from scipy.special import stdtrit
-
-        margin = self.se * stdtrit(self.df.to_numpy(), 0.975)
-        low, high = self.mean - margin, self.mean + margin
-        is_fraction = (
-            measure.endswith(("accuracy", "roc_area")) and not (abs(self.mean - 0.5) > 0.5).any()
-        )
-        return (low.clip(min=0), high.clip(max=1)) if is_fraction else (low, high)
+    def text(self, unit: str = "") -> str:
+        """A single estimate and its standard error, such as `91.2 ± 1.4%`."""
+        return plus_minus(self.mean.item(), self.se.item()) + unit
 
     def p(self) -> xr.DataArray:
         """Two-sided p of a t-test against 0. Values that do not vary allow no test: NaN."""
-        from scipy.special import stdtr
-
-        t = abs(self.mean) / self.se.where(self.se > 1e-12 * abs(self.mean))
-        return t.copy(data=2 * stdtr(self.df.to_numpy(), -t.to_numpy()))
+        t = abs(self.mean) / self.se.where(self.low < self.high)
+        return t.copy(data=2 * special.stdtr(self.df.to_numpy(), -t.to_numpy()))
 
 
-class _Moments(NamedTuple):
-    """The axes that were reduced keep a length of 1."""
+def estimate(
+    scores: Scores, over: Sequence[Hashable] | None = None, *, new_items: bool = True
+) -> Estimate:
+    """Average scores over dimensions whose values are random samples; by default, the replicates.
 
-    mean: NDArray[Any]
-    squares: NDArray[Any]
-    n: NDArray[Any]
-
-
-def estimate(values: xr.DataArray, over: str | Iterable[Hashable] | None = None) -> Estimate:
-    """Average over dimensions that are crossed random factors; by default, over the replicates.
-
-    A dimension that holds a reference stays, with two labels: the reference, and the others.
+    The test items count as a sample too, unless `new_items` is false. A dimension that holds a
+    reference stays, with two labels: the reference, and the others.
     """
-    import xarray as xr
-
-    dims = replicates(values) if over is None else [over] if isinstance(over, str) else list(over)
+    dims = replicates(scores.values) if over is None else over
     for dim in dims:
-        if parts := apart(values, dim):
-            fields = zip(*(estimate(part, dims) for part in parts.values()), strict=True)
+        if parts := apart(scores.values, dim):
+            sides = (scores.sel(**{str(dim): part[dim].values}) for part in parts.values())
+            each = (estimate(side, dims, new_items=new_items) for side in sides)
             labels = xr.Variable(str(dim), list(parts))
-            return Estimate(*(xr.concat(f, labels, coords="minimal") for f in fields))
+            fields = zip(*each, strict=True)
+            return Estimate(*(xr.concat(field, labels, coords="minimal") for field in fields))
 
-    values = distinct(values, dims)
+    scores = scores.counted_once(dims)
+    values, sample = scores.values, scores.sample if new_items else None
+    axes = values.get_axis_num(dims)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        whole = moments(values.variable, axes)
+        terms = variance_terms(scores, dims, whole, sample)
+        se, df = _standard_error(terms, whole.mean)
+        margin = np.where(se > 0, se, np.nan) * special.stdtrit(df, 0.975)
+        low, high = whole.mean - margin, whole.mean + margin
+        is_fraction = scores.name.endswith(("accuracy", "roc_area")) or (
+            sample and sample.is_binary
+        )
+        if is_fraction and not (abs(whole.mean - 0.5) > 0.5).any():
+            if sample:
+                low, high = _interval_of_fraction(whole.mean, se, df, units=terms[0].df + 1)
+            low, high = low.clip(min=0), high.clip(max=1)
+
     kept = values.isel(dict.fromkeys(dims, 0)).drop_vars(
         [name for name, labels in values.coords.items() if set(labels.dims) & set(dims)]
     )
-    axes = values.get_axis_num(dims)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        whole = _moments(values.variable, axes)
-        variance, df = _variance_of_mean(values, dims, whole)
-    found = whole.mean, np.sqrt(variance), whole.n, df
+    kept.attrs = {key: value for key, value in kept.attrs.items() if key != "items"}
+    found = whole.mean, se, low, high, whole.n, df
     return Estimate(*(kept.copy(data=np.asarray(part).squeeze(axes)) for part in found))
 
 
-def _variance_of_mean(
-    values: xr.DataArray, dims: Sequence[Hashable], whole: _Moments
+def _standard_error(terms: Sequence[Term], mean: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The standard error and its degrees of freedom. Both are NaN where nothing was sampled."""
+    fewest = np.full(mean.shape, np.nan)
+    for term in terms:
+        fewest = np.fmin(fewest, np.where(term.df > 0, term.df, np.nan))
+    variance = np.where(fewest > 0, sum(term.variance for term in terms), np.nan)
+    # Values that differ only by rounding do not vary.
+    se = np.where(variance < (1e-7 * mean) ** 2, 0, np.sqrt(variance))
+    # As in Cochran & Cox's (1950) test, a term with few degrees of freedom widens the interval in
+    # proportion to its share of the variance.
+    per_df = sum(np.where(term.variance > 0, term.variance / term.df, 0) for term in terms)
+    return se, np.where(se > 0, variance / per_df, fewest)
+
+
+def _interval_of_fraction(
+    mean: NDArray[Any], se: NDArray[Any], df: NDArray[Any], units: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Also its degrees of freedom."""
-    import xarray as xr
+    """Korn & Graubard's (1998) interval, which holds near 0 and 1, where Student's does not.
 
-    def levels(factor: Sequence[Hashable]) -> _Moments:
-        if not (others := [dim for dim in dims if dim not in factor]):
-            return whole
-        means = _moments(values.variable, values.get_axis_num(others)).mean
-        return _moments(xr.Variable(values.dims, means), values.get_axis_num(factor))
-
-    # Every combination of resampled axes is one more split, so together they are one factor.
-    splits = [dim for dim in resampled(values) if dim in dims]
-    groups: list[Sequence[Hashable]] = [splits] if splits else []
-    groups += [[dim] for dim in dims if dim not in splits]
-    factors = [levels(group) for group in groups] or [whole]
-    counts = np.stack([factor.n for factor in factors])
-    dfs = np.maximum(counts - 1, 0)
-    terms = np.where(dfs, np.stack([factor.squares for factor in factors]) / dfs / counts, 0)
-
-    # Each factor's term includes the residual noise, which must count only once.
-    residual_df = whole.n - 1 - dfs.sum(0)
-    residual = np.maximum(whole.squares / whole.n - (terms * dfs).sum(0), 0) / residual_df
-    surplus = np.where(residual_df > 0, residual, 0) * ((dfs > 0).sum(0) - 1)
-    variance = np.maximum(terms.sum(0) - surplus, terms.max(0))
-
-    if splits:  # Nadeau & Bengio (2003).
-        overlap = values.coords.variables.get("overlap", xr.Variable((), 1.0))
-        overlap = overlap.mean([dim for dim in dims if dim in overlap.dims])
-        variance += terms[0] * counts[0] * overlap.set_dims(values.dims).to_numpy()
-    df = np.fmin.reduce(np.where(dfs, dfs, np.nan))
-    return np.where(df > 0, variance, np.nan), df
+    It is the exact binomial interval for the number of independent trials that would give this
+    standard error. A score that does not vary, such as a perfect one, counts each unit as a trial.
+    """
+    shrink = (special.ndtri(0.975) / special.stdtrit(df, 0.975)) ** 2
+    trials = np.where(se == 0, units, shrink * mean * (1 - mean) / se**2)
+    hits, misses = trials * mean, trials * (1 - mean)
+    low = np.where(hits == 0, 0, special.betaincinv(hits, misses + 1, 0.025))
+    return low, np.where(misses == 0, 1, special.betaincinv(hits + 1, misses, 0.975))
 
 
-def _moments(values: xr.Variable, axes: tuple[int, ...]) -> _Moments:
-    """Merged slab by slab, as in Chan, Golub & LeVeque 1983."""
-    shape = [1 if axis in axes else length for axis, length in enumerate(values.shape)]
-    total, squares, n = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
-    for slab in slabs(values.shape):
-        at: Any = (*(slice(None) if axis in axes else part for axis, part in enumerate(slab)), ...)
-        piece = floats(values[slab])
-        present = ~np.isnan(piece)
-        count = present.sum(axes, keepdims=True)
-        subtotal = piece.sum(axes, where=present, keepdims=True)
-        mean = subtotal / count
-        between = np.square(mean - total[at] / n[at]) * n[at] * count / (n[at] + count)
-        squares[at] += np.square(piece - mean).sum(axes, where=present, keepdims=True)
-        squares[at] += np.where(n[at] * count > 0, between, 0)
-        total[at] += subtotal
-        n[at] += count
-    return _Moments(total / n, squares, n)
+def sampled_by(
+    scores: Scores, over: Sequence[str], replicates_sampled: Sequence[str]
+) -> tuple[list[str], bool]:
+    """What `--over` makes a sample: dimensions, and whether the test items are one too.
+
+    Naming a replicate or the items restricts the sample to what is named. Any other dimension,
+    such as `category`, is added to the sample, so that it cannot make an interval too narrow.
+    """
+    values = scores.values
+    items = [scores.sample.items.sample] if scores.sample else []
+    for name in over:
+        if name not in (*values.dims, *items):
+            raise SpecError(
+                f"--over {name}: the result has no such dimension or test items for this measure. "
+                + suggest(name, [*(str(dim) for dim in values.dims if dim != PAIR), *items])
+            )
+    dims = [name for name in over if name in values.dims]
+    if {*over} & {*replicates(values), *items}:
+        return dims, len(dims) < len(over)
+    return list(dict.fromkeys([*replicates_sampled, *dims])), True
 
 
-def method(values: xr.DataArray | xr.Dataset, over: Sequence[str]) -> str:
-    """What an error is over, such as `over bank and seed as crossed factors`."""
-    crossed = " as crossed factors" if over[1:] else ""
-    splits = [dim for dim in resampled(values) if dim in over]
-    corrected = f", corrected for the overlap between {splits[0]}s" if splits else ""
-    assumed = " as if each tested on half" if splits and "overlap" not in values.coords else ""
-    return f"over {' and '.join(over)}{crossed}{corrected}{assumed}"
+def method(
+    scores: Scores, over: Sequence[Hashable] | None = None, *, new_items: bool = True
+) -> str:
+    """Say what the `estimate` of the same arguments holds for. Empty if it has no error."""
+    values, sample = scores.values, scores.sample
+    dims = [dim for dim in (replicates(values) if over is None else over) if values.sizes[dim] > 1]
+    sampled = [plural(str(dim)) for dim in dims]
+    if sample and new_items:
+        sampled.append(plural(sample.items.sample))
+    if not sampled:
+        return ""
+    listed = " and ".join(filter(None, [", ".join(sampled[:-1]), sampled[-1]]))
+    text = f"Intervals allow for the sampling of {listed}"
+    if not sample:
+        return (
+            f"{text}. They are for these images only, since the result does not store an outcome "
+            "for each test item."
+        )
+    if not new_items:
+        return f"{text}. They are for these images only."
+    is_cross_validated = sample.weights.multiply(sample.training).nnz
+    if sample.training.nnz and not (is_cross_validated or {*resampled(values)} & {*dims}):
+        return f"{text}. They are for new test items, and for this training set only."
+    return f"{text}."
+
+
+def plural(noun: str) -> str:
+    return re.sub(r"(?<![aeiou])y$", "ie", noun.removesuffix("s")) + "s"
 
 
 def plus_minus(mean: float, se: float) -> str:

@@ -51,9 +51,8 @@ def write_groups(
         If the path is taken and `force` is not set, or the format cannot hold the data.
     """
     writers = writers or WRITERS
-    plain = {key: each.drop_vars("overlap", errors="ignore") for key, each in groups.items()}
     with writing(path, writers, force=force) as partial:
-        writers[partial.suffix.lower()](plain, partial)
+        writers[partial.suffix.lower()](groups, partial)
 
 
 @contextmanager

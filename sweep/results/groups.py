@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.errors import SpecError, suggest
+from sweep.results.predictions import near_copy_note
 from sweep.results.reader import Results
 from sweep.results.replicates import marked
 from sweep.results.trials import pooled, with_candidates
@@ -87,6 +88,7 @@ def _prepared(groups: Groups) -> Groups:
         counts = [each[name].fillna(0).max().item() for each in groups.values() if name in each]
         if most := max(counts, default=0):
             caveats.append(sentence.format(most))
+    caveats += filter(None, [near_copy_note(groups.values())])
     notes = {"caveats": caveats} if caveats else {}
     return {path: dataset.assign_attrs(notes) for path, dataset in groups.items()}
 
@@ -212,9 +214,9 @@ def take(groups: Groups, names: Sequence[str]) -> Groups:
     return {path: dataset for path, dataset in taken.items() if dataset}
 
 
-def take_one(groups: Groups, name: str) -> xr.Dataset:
-    """One variable in memory, to draw or to analyse."""
-    dataset, *others = take(groups, [name]).values()
+def take_one(groups: Groups, name: str, *companions: str) -> xr.Dataset:
+    """One variable in memory, to draw or to analyse, with any others of the same shape."""
+    dataset, *others = take(groups, [name, *companions]).values()
     if others:
         raise SpecError(f"{name} has another shape in each child group. Select one child.")
     if dataset[name].size > 2 * SMALL:

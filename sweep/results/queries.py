@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 from sweep.errors import SpecError, suggest
 from sweep.results import groups as grouped
 from sweep.results.chunks import floats, slabs
-from sweep.results.estimates import estimate, method
+from sweep.results.estimates import estimate, method, sampled_by
 from sweep.results.groups import Groups
+from sweep.results.items import declared_items
 from sweep.results.predictions import with_names
 from sweep.results.replicates import replicates, resampled
+from sweep.results.scores import Scores, take_scores
 from sweep.results.trials import searched_along
 
 _ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
@@ -102,24 +105,36 @@ class Query:
             raise SpecError("give --top or --bottom, not both.")
         conditions = [Condition.parse(text) for text in self.where]
         dims = {grouped.dimension(groups, each.key, str(each)) for each in conditions}
+        declared = map(declared_items, grouped.variables(groups).values())
+        items = {each.sample for each in declared if each}
         averaged = dict.fromkeys(self.mean, "--mean") | dict.fromkeys(self.over, "--over")
         for dim, option in averaged.items():
-            if (own := grouped.dimension(groups, dim, f"{option} {dim}")) != dim:
+            if (
+                dim not in items
+                and (own := grouped.dimension(groups, dim, f"{option} {dim}")) != dim
+            ):
                 raise SpecError(f"{option} {dim}: it changes along {own!r}. Give {option} {own}.")
-        count = self.top or self.bottom
+        count, taken, names = self.top or self.bottom, groups, self.names
         if self.names or averaged or count or not everything:
-            names = self._chosen(groups, {*dims, *averaged})
-            groups = grouped.take({p: with_names(d, names) for p, d in groups.items()}, names)
-        for condition in conditions:
-            groups = _select(groups, condition)
-        answers = {}
-        for path, dataset in groups.items():
-            if count:
-                _refuse_leaky_ranking(dataset)
-            if averaged:
-                dataset = _average(dataset, averaged)
-            answers[path] = _rank(dataset, count, -1 if self.top else 1) if count else dataset
-        return answers
+            names = self._chosen(groups, {*dims, *averaged} - items)
+            taken = grouped.take({p: with_names(d, names) for p, d in groups.items()}, names)
+        taken = reduce(_select, conditions, taken)
+        for dataset in taken.values() if count else ():
+            _refuse_leaky_ranking(dataset)
+        if averaged:
+            # The intervals need the test items, which the chosen variables alone do not hold.
+            taken = self._averaged(reduce(_select, conditions, groups), names)
+        if count:
+            return {path: _rank(own, count, -1 if self.top else 1) for path, own in taken.items()}
+        return taken
+
+    def _averaged(self, groups: Groups, names: Sequence[str]) -> Groups:
+        parts: dict[str, dict[str, xr.DataArray]] = {}
+        for name in names:
+            for path, scores in take_scores(groups, name).items():
+                parts.setdefault(path, {}).update(_average(scores, self.mean, self.over))
+        attrs = {path: groups.get(path, grouped.first(groups)).attrs for path in parts}
+        return {path: xr.Dataset(own, attrs=attrs[path]) for path, own in parts.items()}
 
     def _chosen(self, groups: Groups, dims: set[str]) -> Sequence[str]:
         known = grouped.variables(groups)
@@ -191,31 +206,41 @@ def _offer(value: str, labels: NDArray[Any]) -> str:
     return f"It runs from {grouped.label(distinct[0])} to {grouped.label(distinct[-1])}."
 
 
-def _average(dataset: xr.Dataset, options: dict[str, str]) -> xr.Dataset:
-    """`options` gives the option that named each dimension."""
-    swept = [name for own in grouped.axes(dataset).values() for name in own]
-    if dim := next((dim for dim in searched_along(dataset, swept) if dim in options), None):
-        raise SpecError(
-            f"{options[dim]} {dim}: each {dim} tried its own settings. See `sweep effects`."
-        )
-    parts = {}
-    for name, values in dataset.data_vars.items():
-        _check_numeric(values)
-        for dim, option in options.items():
+def _average(scores: Scores, mean: Sequence[str], over: Sequence[str]) -> dict[str, xr.DataArray]:
+    """The mean of one variable, with its standard error, interval and count."""
+    values, name, dataset = scores.values, scores.name, scores.dataset
+    _check_numeric(values)
+    items = scores.sample and scores.sample.items.sample
+    options = dict.fromkeys(mean, "--mean") | dict.fromkeys(over, "--over")
+    swept = [parameter for own in grouped.axes(dataset).values() for parameter in own]
+    for dim, option in options.items():
+        if dim in searched_along(dataset, swept):
+            raise SpecError(
+                f"{option} {dim}: each {dim} tried its own settings. See `sweep effects`."
+            )
+        if dim != items:
             _check_averaging(values, dim, option)
-        found = estimate(values, options)
-        low, high = found.interval(str(name))
-        extras = {
-            "se": (found.se, "standard error"),
-            "low": (low, "lower end of the 95% interval"),
-            "high": (high, "upper end of the 95% interval"),
-            "n": (found.n.drop_attrs(deep=False), "count"),
-        }
-        parts[name] = found.mean
-        for suffix, (part, meaning) in extras.items():
-            about = f"{meaning} of {name} {method(values, list(options))}"
-            parts[f"{name}_{suffix}"] = part.assign_attrs(long_name=about)
-    return xr.Dataset(parts, attrs=dataset.attrs)
+    dims, new_items = sampled_by(scores, over, [])
+    dims = list(dict.fromkeys([*(dim for dim in mean if dim != items), *dims]))
+    new_items |= items in mean
+    found = estimate(scores, dims, new_items=new_items)
+    note = method(scores, dims, new_items=new_items)
+    extras = {
+        "se": (found.se, "Standard error"),
+        "low": (found.low, "Lower end of the 95% interval"),
+        "high": (found.high, "Upper end of the 95% interval"),
+        "n": (found.n.drop_attrs(deep=False), "Number of scores in the mean"),
+    }
+    return {name: found.mean.assign_attrs(comment=note)} | {
+        f"{name}_{suffix}": part.assign_attrs(long_name=f"{meaning} of {name}")
+        for suffix, (part, meaning) in extras.items()
+    }
+
+
+def interval_notes(groups: Groups) -> str:
+    """What the intervals in the answer to a query hold for."""
+    notes = (values.attrs.get("comment") for values in grouped.variables(groups).values())
+    return " ".join(filter(None, dict.fromkeys(notes)))
 
 
 def _check_averaging(values: xr.DataArray, dim: str, option: str) -> None:

@@ -22,11 +22,11 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "shuffle": {"reference": 0},
 }
 #: Coordinates that the estimator reads. They label nothing.
-BOOKKEEPING = "point_id", "overlap"
+BOOKKEEPING = ("point_id",)
 
 
 def marked(result: xr.Dataset) -> xr.Dataset:
-    """The result with its replicates marked, and the `overlap` of its splits if it lists them."""
+    """The result, with attributes on its coordinates that say which are replicates."""
     declared = result.attrs.get("replicates", _BY_NAME)
     names = [name for name in declared if name in result.dims or name in result.coords]
     parts = [result[name] for name in ("test_image", "train_image") if names and name in result]
@@ -38,29 +38,11 @@ def marked(result: xr.Dataset) -> xr.Dataset:
         if (reference := declared[name].get("reference")) is not None:
             marks["reference"] = int(reference) if isinstance(reference, bool) else reference
         result = result.assign_coords({name: result[name].assign_attrs(marks).variable})
-    if len(parts) == 2 and (splits := resampled(result.test_image)):
-        result = result.assign_coords(overlap=_overlap(parts[0], parts[1], splits))
-    elif "learned_identities" in result and (splits := resampled(result.learned_identities)):
-        ratio = result.tested_identities / result.learned_identities.clip(min=1)
-        result = result.assign_coords(overlap=ratio.max(splits).variable)
     return result
 
 
 def _varies(values: xr.DataArray, dim: str) -> bool:
     return dim in values.dims and bool((values.max(dim) > values.min(dim)).any())
-
-
-def _overlap(test: xr.DataArray, train: xr.DataArray, splits: list[str]) -> xr.Variable:
-    """A split's test images over all other images that any split uses."""
-    import xarray as xr
-
-    both = [part.variable for part in (test, train.rename(train="test"))]
-    used = xr.Variable.concat(both, "test").stack(used=[*splits, "test"])
-    rows = np.sort(used.to_numpy())
-    count = xr.Variable(used.dims[:-1], 1 + (np.diff(rows) > 0).sum(-1))
-    tested = both[0].count("test").max(splits)
-    ratio: xr.Variable = tested / np.maximum(count - tested, 1)
-    return ratio
 
 
 def replicates(values: xr.DataArray | xr.Dataset) -> list[str]:
@@ -69,7 +51,7 @@ def replicates(values: xr.DataArray | xr.Dataset) -> list[str]:
 
 
 def resampled(values: xr.DataArray | xr.Dataset) -> list[str]:
-    """Those of them that are overlapping draws from one set of images."""
+    """The replicates that are overlapping draws from one set of images."""
     return [dim for dim in replicates(values) if values[dim].attrs["replicate"] == "resampled"]
 
 

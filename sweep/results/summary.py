@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
 from sweep.engine.store import lock
 from sweep.results import groups as grouped
 from sweep.results.choices import times_chosen
-from sweep.results.estimates import estimate, method, number, plus_minus
+from sweep.results.estimates import estimate, method, number, plural, plus_minus
 from sweep.results.groups import Groups
 from sweep.results.reader import Results
 from sweep.results.replicates import BOOKKEEPING, replicates
+from sweep.results.scores import Scores, take_scores
 
 if TYPE_CHECKING:
     import pandas as pd
-    import xarray as xr
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,19 +39,20 @@ def shape(sizes: dict[Any, int]) -> str:
 def summaries(name: str, groups: Groups, rows: int) -> Iterator[Listing]:
     """The measures at each setting, as means over replicates, in about `rows` rows."""
     known = grouped.variables(groups)
-    taken = grouped.take(
-        groups, [each for each in grouped.measures(groups) if known[each].size <= grouped.SMALL]
-    )
-    for dataset in taken.values():
-        yield _summary(name, dataset, max(rows // len(taken), 4))
+    tables: dict[str, list[Scores]] = {}
+    for measure in grouped.measures(groups):
+        if known[measure].size <= grouped.SMALL:
+            for path, scores in take_scores(groups, measure).items():
+                tables.setdefault(path, []).append(scores)
+    for table in tables.values():
+        yield _summary(name, table, max(rows // len(tables), 4))
     if grouped.first(groups).attrs.get("select"):
         yield Listing(name, *times_chosen(groups, rows))
 
 
-def _summary(name: str, dataset: xr.Dataset, most: int) -> Listing:
-    import xarray as xr
-
-    found = {str(measure): estimate(values) for measure, values in dataset.data_vars.items()}
+def _summary(name: str, table: Sequence[Scores], most: int) -> Listing:
+    dataset = table[0].dataset
+    found = {scores.name: estimate(scores) for scores in table}
     means = xr.Dataset({key: each.mean for key, each in found.items()}, attrs=dataset.attrs)
     order = dict.fromkeys([*grouped.axes(dataset), *map(str, means.dims)])
     sizes = {dim: means.sizes[dim] for dim in order if dim in means.dims}
@@ -65,15 +67,16 @@ def _summary(name: str, dataset: xr.Dataset, most: int) -> Listing:
         for parameter, values in grouped.settings(means, dim).items()
     }
     for index, (measure, each) in enumerate(found.items()):
-        units = f" ({units})" if (units := dataset[measure].attrs.get("units")) else ""
-        error = " ± s.e." if replicates(dataset[measure]) else ""
+        units = f" ({units})" if (units := each.mean.attrs.get("units")) else ""
+        error = " ± s.e." if each.se.notnull().any() else ""
         columns[measure + units + error] = list(map(plus_minus, column(each.mean), column(each.se)))
         if error and not index:
-            columns["95% interval"] = list(map(interval, *map(column, each.interval(measure))))
-    if counts := [column(found[key].n) for key in found if replicates(dataset[key])]:
+            columns["95% interval"] = list(map(interval, column(each.low), column(each.high)))
+    if counts := [column(found[own.name].n) for own in table if replicates(own.values)]:
         columns["n"] = [span(row) for row in zip(*counts, strict=True)]
     rows = list(zip(*columns.values(), strict=True))
-    notes = at(dataset), averaging(dataset), cut(len(rows), int(np.prod(list(sizes.values()))))
+    total = int(np.prod(list(sizes.values())))
+    notes = at(dataset), *dict.fromkeys(map(averaging, table)), cut(len(rows), total)
     return Listing(name, " ".join(filter(None, notes)), list(columns), rows)
 
 
@@ -112,10 +115,11 @@ def at(dataset: xr.Dataset) -> str:
     return f"At {title}." if (title := grouped.title(dataset)) else ""
 
 
-def averaging(values: xr.Dataset | xr.DataArray, over: Sequence[str] | None = None) -> str:
-    """Says what the means are over; by default, the replicates."""
-    over = replicates(values) if over is None else over
-    return f"Mean and standard error {method(values, over)}." if over else ""
+def averaging(scores: Scores, over: Sequence[str] | None = None) -> str:
+    """Say what the means are over, by default the replicates, and what their intervals hold for."""
+    over = replicates(scores.values) if over is None else over
+    means = f"Means over {' and '.join(map(plural, over))}." if over else ""
+    return f"{means} {method(scores, over)}".strip()
 
 
 def absent_sweeps(results: Results) -> dict[str, str]:
@@ -123,6 +127,8 @@ def absent_sweeps(results: Results) -> dict[str, str]:
     status = lock.read_status(results.store)
     reasons = {name: f"Skipped: {why}" for name, why in (status.skipped if status else {}).items()}
     reasons |= dict.fromkeys(results.unfinished, "Unfinished: see `sweep status`, or run it again.")
+    deleted = "Its folder was deleted: run it again, or forget it with `sweep remove`."
+    reasons |= dict.fromkeys(results.deleted, deleted)
     return {name: reason for name, reason in reasons.items() if name not in results}
 
 

@@ -78,27 +78,6 @@ def noise_ceiling(
     return bounds
 
 
-def variances(scores: FloatArray, resampled: FloatArray, images: int) -> FloatArray:
-    """Variance of the mean of `scores` (subject,) over subjects, over images, and over both.
-
-    `resampled` (sample, subject) holds the scores on bootstrap samples of the images. Subjects
-    need no sampling, since the bootstrap variance of a mean has a closed form. Resampling both
-    counts measurement noise three times; the correction is that of rsatoolbox's dual bootstrap.
-    """
-    resampled, scores = resampled[:, ~np.isnan(scores)], scores[~np.isnan(scores)]
-    resampled = resampled[~np.isnan(resampled).any(axis=1)]
-    n, has_samples = len(scores), resampled.size > 0 and len(resampled) > 1
-    by_subject = scores.var() / n if n > 1 else np.nan
-    by_image = resampled.mean(axis=1).var(ddof=1) if has_samples else np.nan
-    if n < 2 or not has_samples:
-        return np.array([by_subject * n / max(n - 1, 1), by_image * images / (images - 1), np.nan])
-    naive = by_image + resampled.var(axis=1).mean() / n
-    a, b = n / (n - 1), images / (images - 1)
-    corrected = a * by_subject + b * by_image - a * b * (naive - by_subject - by_image)
-    both = min(max(corrected, a * by_subject, b * by_image), naive)
-    return np.array([a * by_subject, b * by_image, both])
-
-
 def image_count(pairs: int) -> int:
     """The number of images that have this many pairs, rounded up."""
     return int(np.ceil(np.sqrt(2 * pairs)))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import sweep
 from sweep import bundled
 from sweep.engine.spec.documents import read_yaml
 from sweep.report.exhibits import CaptionedFigure, Gap
@@ -90,17 +91,23 @@ def test_an_operator_is_drawn_where_its_boxes_lie(results):
     ],
 )
 def test_a_verdict_follows_the_paired_differences(results, gains, verdict):
-    faces = results["faces"].copy(deep=True)
+    faces = results["faces"].drop_vars("correct").copy(deep=True)
     faces.accuracy[:] = 0.5
     faces["accuracy"] += xr.DataArray([0, 0.2], dims="bank")
     faces["accuracy"] += (faces.separation == 9) * xr.DataArray(gains, dims="bank")
     assert claim({"faces": faces}, "faces, a separation of 9σ").verdict == verdict
 
 
+def test_a_verdict_and_compare_give_the_same_p(results):
+    tests = sweep.compare(results["faces"].sel(lobe_norm="printed"), {"separation": [9, 6]})
+    ours = claim(results, "faces, a separation of 9σ").ours
+    assert any(f"p = {p:.2g}" in ours for p in tests.p)
+
+
 def test_claims_are_not_judged_on_one_bank_on_failed_points_or_on_other_settings(results):
     faces = results["faces"]
     for unfit in (
-        faces.isel(bank=[0]),
+        faces.drop_vars("correct").isel(bank=[0]),
         faces.assign_attrs(missing_points=1),
         faces.isel(lobe_norm=[1]),
     ):

@@ -3,7 +3,6 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.stats import ttest_rel
 from sklearn.metrics import roc_curve
 
 import sweep
@@ -11,7 +10,7 @@ from sweep import bundled
 from sweep.engine.spec.documents import read_yaml
 from sweep.images import decode, open_images
 from sweep.report.exhibits import Gap
-from sweep.report.experiments.detection import mean_roc
+from sweep.report.experiments.detection import RATES, mean_roc
 from sweep.report.figures import house_style
 from sweep.report.papers import serre2004
 from sweep.results.groups import as_groups
@@ -83,18 +82,13 @@ def test_a_verdict_follows_the_stored_values(results):
         (found,) = (each for each in serre2004.claims(results) if words in each.claim)
         return found
 
-    c2, sift = (
-        results[name]
-        .equilibrium_accuracy.sel(classifier="boost")
-        .mean("split")
-        .mean("train_images")
-        for name in ("figure8", "figure9_objects")
-    )
-    p = ttest_rel(c2.values.ravel(), sift.values.ravel()).pvalue
-    assert f"p = {p:.2g} (n = 3)" in claim(results, "SIFT on the 101").ours
+    c2 = results["figure8"].sel(classifier="svm", train_images=1, drop=True)
+    boost = results["figure8"].sel(classifier="boost", train_images=1, drop=True)
+    test = sweep.compare(c2, against=boost, variable="equilibrium_accuracy", over="category")
+    assert f"p = {test.p.item():.2g}" in claim(results, "svm beats boost").ours
 
     for accuracy, verdict in (0.34, "does not hold"), (0.36, "holds"):
-        classes = results["figure10_classes"].copy(deep=True)
+        classes = results["figure10_classes"].drop_vars("correct").copy(deep=True)
         classes.accuracy[...] = accuracy
         assert claim({"figure10_classes": classes}, "102 classes from 15").verdict == verdict
     assert claim({}, "102 classes from 15").verdict == "not run"
@@ -102,7 +96,7 @@ def test_a_verdict_follows_the_stored_values(results):
 
 def test_an_roc_curve_is_drawn_from_the_stored_scores(results):
     point = results["figure7"].sel(category="chair", classifier="svm", train_images=1, split=0)
-    rates, hits, _ = mean_roc(point)
+    rates, hits = RATES, mean_roc(point)
     tested = point.dropna("test", subset=["score"])
     false_alarms, expected, _ = roc_curve(tested.is_target, tested.score)
     between = ~np.isclose(rates[:, None], false_alarms).any(axis=1)

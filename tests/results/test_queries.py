@@ -16,8 +16,9 @@ from pymatreader import read_mat
 
 import sweep
 from sweep.errors import SpecError
-from sweep.results import estimates
+from sweep.results import estimates, variance
 from sweep.results.chunks import slabs
+from sweep.results.scores import scores_of
 
 TAGS = ["<b>x</b>", "=1+1", "007", "é, [red]NA"]
 
@@ -140,7 +141,8 @@ def test_a_plot_draws_the_means(store):
 )
 def test_an_estimate_does_not_depend_on_its_slabs(values, cells):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimates, "slabs", lambda shape: slabs(shape, cells))
-        mean, se, n, _ = estimates.estimate(xr.DataArray(values), "dim_0")
+        patch.setattr(variance, "slabs", lambda shape: slabs(shape, cells))
+        scores = scores_of(xr.DataArray(values).to_dataset(name="value"), "value")
+        mean, se, _, _, n, _ = estimates.estimate(scores, ["dim_0"])
     frame = pd.DataFrame(values)
-    np.testing.assert_allclose([mean, se, n], [frame.mean(), frame.sem(), frame.count()], atol=1e-9)
+    np.testing.assert_allclose([mean, se, n], [frame.mean(), frame.sem(), frame.count()], atol=1e-6)

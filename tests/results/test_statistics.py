@@ -10,6 +10,7 @@ from sweep.errors import SpecError
 from sweep.results.comparisons import holm
 from sweep.results.estimates import estimate
 from sweep.results.groups import as_groups
+from sweep.results.scores import scores_of
 
 STUDIES = 4000
 
@@ -18,6 +19,18 @@ def result(variables, coords=None, **replicates):
     """`replicates` says of each whether it resamples."""
     declared = {name: {"reference": None, "resamples": flag} for name, flag in replicates.items()}
     return xr.Dataset(variables, coords, {"replicates": declared, "headline": ["accuracy"]})
+
+
+def declaring(values, *items, **named):
+    """A score whose attributes declare its items, as a stored result's do."""
+    return values.assign_attrs(sweep.Variable("", items=sweep.Items(*items, **named)).attrs)
+
+
+def people(correct, identities):
+    """A result like those of `filter_banks`."""
+    accuracy = declaring(correct.mean("probe"), "correct", unit="who", sample="identity")
+    variables = {"correct": correct, "accuracy": accuracy}
+    return result(variables, {"who": ("probe", identities)}, bank=False)
 
 
 def crossed(rng, sizes, spreads):
@@ -50,9 +63,8 @@ def rejected(null, **options):
 def test_intervals_cover_the_mean_of_crossed_replicates(sizes, spreads):
     dims = ["a", "b", "c"][: len(sizes)]
     values = crossed(np.random.default_rng(0), sizes, spreads)[:, 0]
-    found = estimate(xr.DataArray(values, dims=["study", *dims]), dims)
-    low, high = found.interval()
-    coverage = float(((low < 0) & (high > 0)).mean())
+    found = estimate(scores_of(xr.Dataset({"value": (["study", *dims], values)}), "value"), dims)
+    coverage = float(((found.low < 0) & (found.high > 0)).mean())
     print(f"covered {coverage:.1%}")
     assert coverage > 0.93
     # Nor is the error much too large.
@@ -76,33 +88,94 @@ def test_one_unit_rejects_a_true_null_at_its_level(unit):
 )
 def test_people_and_banks_as_units(over, spreads, low, high):
     rng = np.random.default_rng(1)
-    people = np.arange(20).repeat([2, 4] * 10)
-    ease = crossed(rng, (10, 20), spreads)[..., people]
+    who = np.arange(20).repeat([2, 4] * 10)
+    ease = crossed(rng, (10, 20), spreads)[..., who]
     correct = xr.DataArray(
         ease + rng.normal(size=ease.shape) > 0, dims=("study", "arm", "bank", "probe")
     )
-    variables = {"correct": correct, "accuracy": correct.mean("probe")}
-    null = result(variables, {"probe_identity": ("probe", people)}, bank=False)
+    null = people(correct, who)
     assert low < rejected(null, over=over) < high
     found = sweep.compare(null.isel(study=0).assign_coords(arm=[0, 1]), "arm", over=over)
     assert found.difference.item() == pytest.approx(-null.accuracy[0].mean("bank").diff("arm")[0])
 
 
-@pytest.mark.parametrize("tested", [20, 50])
-def test_overlapping_splits_reject_a_true_null_at_its_level(tested):
+@pytest.mark.parametrize("replicate", ["split", "seed", "bank"])
+def test_more_repeats_never_shrink_an_interval_below_what_the_images_allow(replicate):
+    """Every repeat tests a half, or with `bank` all, of the same 100 images."""
     rng = np.random.default_rng(2)
-    order = rng.random((10, 100)).argsort()
-    # Each arm has its luck on each of 100 images, and every split tests some of the same.
-    scores = rng.normal(size=(STUDIES, 2, 100))[..., order[:, :tested]].mean(-1)
+    correct, order = rng.random(100) < 0.7, rng.random((200, 100)).argsort()
+    tested = order if replicate == "bank" else order[:, :50]
+    outcomes = xr.DataArray(correct[tested], dims=(replicate, "test"))
     variables = {
-        "accuracy": (("study", "arm", "split"), scores),
-        "test_image": (("split", "test"), order[:, :tested]),
-        "train_image": (("split", "train"), order[:, tested:]),
+        "accuracy": declaring(outcomes.mean("test"), "correct", "test_image"),
+        "correct": outcomes,
+        "test_image": (outcomes.dims, tested),
     }
-    assert 0.03 < rejected(result(variables, split=True)) < 0.07
-    assert (stats.ttest_rel(scores[:, 0], scores[:, 1], axis=1).pvalue < 0.05).mean() > 0.2
-    # A seed is not declared to resample, but here it does.
-    assert 0.03 < rejected(result(variables, seed=False).rename(split="seed")) < 0.07
+    (dataset,) = as_groups(result(variables, **{replicate: replicate == "split"})).values()
+    for count in 10, 200:
+        found = estimate(scores_of(dataset.isel({replicate: slice(count)}), "accuracy"))
+        assert 0.99 < found.se.item() / stats.sem(correct) < 1.7
+
+
+@pytest.mark.parametrize("hits", [0, 1, 35, 50])
+def test_the_interval_of_one_test_set_is_nearly_the_exact_binomial_one(hits):
+    correct = xr.DataArray(np.arange(50) < hits, dims="test")
+    single = xr.Dataset({"right": correct, "share": declaring(correct.mean(), "right")})
+    found = estimate(scores_of(single, "share"))
+    exact = stats.binomtest(hits, 50).proportion_ci()
+    assert (found.low.item(), found.high.item()) == pytest.approx(exact, abs=0.006)
+    assert found.low <= exact.low + 1e-9 < exact.high - 1e-9 <= found.high
+
+
+def test_a_rare_class_counts_as_the_few_images_that_it_has():
+    label = np.repeat(["common", "rare"], [380, 20])
+    correct = xr.DataArray(np.arange(400) % 2, {"label": ("test", label)}, "test")
+    accuracy = declaring(xr.DataArray(0.5), "correct", classes="label")
+    found = estimate(scores_of(xr.Dataset({"correct": correct, "accuracy": accuracy}), "accuracy"))
+    assert found.se.item() == pytest.approx(np.sqrt(0.25 / 380 + 0.25 / 20) / 2, rel=0.02)
+    assert 19 < found.df.item() < 23
+
+
+def test_items_that_do_not_average_to_the_score_are_refused(study):
+    classes = sweep.open(study)["classes"]
+    for changed in classes.isel(test=slice(5)), classes.isel(image=slice(5)):
+        with pytest.raises(SpecError, match="not the mean of its items"):
+            sweep.compare(changed, "sigma")
+
+
+def test_a_result_without_its_items_says_what_it_supports(study):
+    bare = sweep.open(study)["classes"].drop_vars("correct")
+    assert "for these images only" in sweep.compare(bare, "sigma").attrs["note"]
+    with pytest.raises(SpecError, match="run its pipeline again"):
+        sweep.compare(bare.isel(split=0), "sigma")
+
+
+def test_zipped_values_are_named_by_their_parameters():
+    coords = {"features": ("arm", ["c2", "grey"]), "cost": ("arm", [1, 10]), "arm": [0, 1]}
+    zipped = result({"accuracy": (("arm", "bank"), [[1, 0.8], [0.5, 0.6]])}, coords, bank=False)
+    zipped.attrs["spec"] = {"axes": {"arm": ["features", "cost"]}}
+    (row,) = sweep.compare(zipped, "arm").index
+    assert row == ("(features=c2, cost=1) minus (features=grey, cost=10)",)
+
+
+def test_a_model_is_tested_against_its_baseline(tmp_path):
+    rng = np.random.default_rng(7)
+    images = rng.random((30, 8, 8))
+    np.save(tmp_path / "rdm.npy", np.abs(np.subtract.outer(*[images.mean((1, 2))] * 2)))
+    given = {"images": images, "target": str(tmp_path / "rdm.npy"), "metric": "euclidean"}
+    found = sweep.evaluate("rsa", features=mean_level, baselines=["grey"], **given)
+    test = sweep.compare(found, baseline="grey")
+    assert test.difference.item() == pytest.approx(
+        (found.similarity - found.baseline_similarity).item()
+    )
+    assert test.p.item() < 0.001
+    with pytest.raises(SpecError, match="Choose from: grey"):
+        sweep.compare(found, baseline="c2")
+
+
+@sweep.model
+def mean_level(image):
+    return [image.mean()]
 
 
 def test_a_comparison_is_the_paired_t_test_with_holms_correction():
@@ -120,18 +193,15 @@ def test_a_comparison_is_the_paired_t_test_with_holms_correction():
 def test_people_who_were_not_scored_are_no_units():
     correct = np.random.default_rng(6).integers(0, 2, (2, 12)).astype(float)
     correct[:, :5] = np.nan
-    people = {"probe_identity": ("probe", np.arange(12) // 2), "probe_image": ("probe", range(12))}
-    variables = {
-        "correct": (("arm", "probe"), correct),
-        "accuracy": ("arm", np.nanmean(correct, 1)),
-    }
-    banks = result(variables, people | {"arm": [0, 1]})
+    banks = people(xr.DataArray(correct, {"arm": [0, 1]}, ("arm", "probe")), np.arange(12) // 2)
+    # The other result comes from a set that lacks the images which were not tested.
+    shorter = banks.sel(arm=1).isel(probe=slice(5, None))
     for found in (
         sweep.compare(banks, "arm"),
-        sweep.compare(banks.sel(arm=0), against=banks.sel(arm=1)),
+        sweep.compare(banks.sel(arm=0), against=shorter),
     ):
         assert found.difference.item() == pytest.approx(np.nanmean(correct[0] - correct[1]))
-        assert found.df.item() == 3
+        assert 2 < found.df.item() <= 3
     others = banks.sel(arm=1).roll(probe=1)
     with pytest.raises(SpecError, match="not tested on the same images"):
         sweep.compare(banks.sel(arm=0), against=others)
@@ -142,7 +212,7 @@ def test_points_with_one_key_are_one_observation():
     scores = np.array([0.875, 0.5, 0.6, 0.7, 0.1])[ids]
     coords = {"features": ["c2", "bank", "c1"], "point_id": (("features", "bank"), ids)}
     banks = result({"accuracy": (("features", "bank"), scores)}, coords, bank=False)
-    found = estimate(as_groups(banks)[""].accuracy)
+    found = estimate(scores_of(as_groups(banks)[""], "accuracy"))
     assert found.n.values.tolist() == [1, 3, 1]
     assert found.se.isnull().values.tolist() == [True, False, True]
     assert sweep.compare(banks, "features").p.isna().tolist() == [False, True, False]
@@ -155,7 +225,7 @@ def test_two_results_are_compared_only_on_the_same_splits(command, study):
     np.testing.assert_allclose(sweep.compare(narrow, against=wide), within)
     output, _ = command("compare", study, "classes", "--between", "sigma=2,4")
     assert f"{within.p.item():.4g}" in output
-    assert "corrected for the overlap between splits" in output
+    assert "sampling of splits and images" in output
     _, error = command("compare", study, "classes", "--against", study, "reseeded")
     assert "not tested on the same images" in str(error)
 
@@ -163,12 +233,16 @@ def test_two_results_are_compared_only_on_the_same_splits(command, study):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["classes"], "give either --between"),
+        (["classes"], "give one of --between"),
         (["classes", "--between", "sigma=2,3"], "Choose from: 2, 4"),
         (["classes", "--between", "sigma=2"], "two or more"),
         (["classes", "--between", "split"], "is a replicate"),
-        (["classes", "--between", "sigma", "--over", "bank"], "Choose from: split"),
-        (["classes", "--between", "sigma", "--over", "identity"], "each probe's outcome"),
+        (["classes", "--between", "sigma", "--over", "bank"], "Choose from: split, image"),
+        (
+            ["classes", "--between", "sigma", "--over", "identity"],
+            "no such dimension or test items",
+        ),
+        (["classes", "--baseline", "grey"], "has no baselines"),
         (["long", "--between", "level"], "needs repeats"),
     ],
 )
@@ -213,10 +287,10 @@ def test_the_yale_faces_over_banks_and_over_people(run_here, shared, tmp_path):
         "grid": {"separation": [3, 9], "bank": {"range": 6}},
     }
     found = run_here({"sweeps": {"yale": yale}}, tmp_path / "s")["yale"].load()
-    banks, people, both = (
+    banks, faces, both = (
         sweep.compare(found, "separation=3,9", over=over) for over in ("bank", "identity", ())
     )
     by_person = found.correct.mean("bank").dropna("probe").groupby("probe_identity").mean()
     assert banks.p.item() == pytest.approx(stats.ttest_rel(*found.accuracy.values).pvalue)
-    assert people.p.item() == pytest.approx(stats.ttest_rel(*by_person.values).pvalue, rel=1e-3)
-    assert both.p.item() > max(banks.p.item(), people.p.item())
+    assert faces.p.item() == pytest.approx(stats.ttest_rel(*by_person.values).pvalue, rel=1e-3)
+    assert both.p.item() > max(banks.p.item(), faces.p.item())

@@ -44,15 +44,31 @@ def test_settings_are_averaged_only_as_a_declared_sample(command, study, exporte
     np.testing.assert_allclose(exported("long", "--over", "other").score_se, scores.sem(axis=1))
 
 
-def test_every_view_corrects_for_overlapping_splits_alike(command, study, exported):
-    classes = sweep.open(study)["classes"]
-    ratio = classes.sizes["test"] / (classes.sizes["image"] - classes.sizes["test"])
-    se = classes.accuracy.std("split", ddof=1).values * np.sqrt(1 / 4 + ratio)
+def test_every_view_gives_the_same_interval(command, study, exported):
     found = exported("classes", "--mean", "split")
-    np.testing.assert_allclose(found.accuracy_se, se)
     assert f"{found.accuracy_low[0]:.4g} to" in command("show", study, "classes")[0]
-    bars = sweep.plot(classes).axes[0].containers[0].lines[2][0].get_segments()
-    np.testing.assert_allclose([np.ptp(bar[:, 1]) / 2 for bar in bars], se)
+    figure = sweep.plot(sweep.open(study)["classes"])
+    bars = figure.axes[0].containers[0].lines[2][0].get_segments()
+    np.testing.assert_allclose(
+        [bar[:, 1] for bar in bars], found[["accuracy_low", "accuracy_high"]]
+    )
+    assert "sampling of splits and images" in figure.get_supxlabel().replace("\n", " ")
+
+
+def test_over_a_replicate_narrows_the_claim_and_says_so(command, study, exported):
+    scores = sweep.open(study)["classes"].accuracy.to_pandas()
+    narrow, whole = (exported("classes", option, "split") for option in ("--over", "--mean"))
+    np.testing.assert_allclose(narrow.accuracy_se, scores.sem(axis=1))
+    assert (narrow.accuracy_se < whole.accuracy_se).all()
+    assert "for these images only" in command("show", study, "classes", "--over", "split")[0]
+    assert "for these images only" not in command("show", study, "classes", "--mean", "split")[0]
+
+
+def test_one_split_has_the_binomial_error(study, exported):
+    found = exported("classes", "--mean", "image")
+    count = sweep.open(study)["classes"].sizes["test"]
+    binomial = np.sqrt(found.accuracy * (1 - found.accuracy) / (count - 1))
+    np.testing.assert_allclose(found.accuracy_se, binomial)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ class TrainingParameters(Parameters):
 class Items:
     """The test items that a score is a mean over, so that its interval can hold for new items.
 
-    Give it to the score's `sweep.Variable`. Every field but `sample` and `folds` names another
+    Give it to the score's `sweep.Variable`. Every field but `sample` names another
     variable of the same result.
 
     Parameters
@@ -166,19 +166,17 @@ class Items:
         tested. If the score is no plain mean, as a correlation is not, store its jackknife
         pseudo-values.
     index
-        The place of each item in the image set, if points test different images. `classes` and
-        `unit` are then looked up at these places, unless they have the items' own dimension.
+        The place of each item along the dimension `image`, if points test different images.
     classes
-        The class of each item, if the score is the mean of the classes' own means.
+        The class of each item, or of each image, if the score is the mean of the classes' means.
     unit
         The person or group that each item belongs to, if whole people or groups were sampled.
-        An item whose unit is empty text, or a negative number, stands alone.
+        With `index`, it lies along `image`. An item whose unit is empty text stands alone.
     sample
         The word for one unit in captions and for `--over`.
     training
-        The places of the training images in the image set.
-    folds
-        Each item was predicted from the other items, by cross-validation within the point.
+        The places of the training images along `image`, or the names of the units that trained.
+        Without it, every split is taken to train on the items that the other splits test.
 
     Examples
     --------
@@ -194,7 +192,6 @@ class Items:
     unit: str = ""
     sample: str = "image"
     training: str = ""
-    folds: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from sweep.report.figures import panels, short, title
 from sweep.results import groups as grouped
 from sweep.results.estimates import estimate
 from sweep.results.replicates import replicates
+from sweep.results.scores import scores_of
 from sweep.results.summary import averaging
 
 _MOST_PANELS, _MOST_NAMES = 4, 128
@@ -29,11 +30,11 @@ def _confusion(name: str, result: xr.Dataset, arms: Cases) -> CaptionedFigure:
     is_named = len(classes) <= _MOST_NAMES
     side = max(3.2, 0.12 * len(classes)) + 0.05 * max(map(len, classes)) if is_named else 5
     figure, axes = panels(len(arms), size=(side + 0.6, side + 0.6))
-    scores = result[grouped.measure({"": result}, None)]
+    scores = scores_of(result, grouped.measure({"": result}, None))
     for panel, (label, at) in zip(axes, arms.items(), strict=True):
         counts = result.confusion.isel(at).sum(replicates(result))
         shown = panel.imshow(counts / counts.sum("predicted_class"), vmin=0, vmax=1)
-        title(panel, f"{label}\n{estimate(scores.isel(at)).text(percent=True)}".strip())
+        title(panel, f"{label}\n{estimate(scores.isel(at)).percent().text('%')}".strip())
         panel.set(xlabel="predicted class", ylabel="true class")
         if is_named:
             panel.set_xticks(range(len(classes)), classes, size=7, rotation=90)
@@ -41,6 +42,7 @@ def _confusion(name: str, result: xr.Dataset, arms: Cases) -> CaptionedFigure:
     figure.colorbar(shown, ax=axes, label="fraction of the true class", shrink=0.6)
     caption = (
         f"Confusion among {len(classes)} classes, in the set's order, pooled over repeats. "
-        f"Above each is its {scores.name}. {averaging(scores)} {grouped.caveats(result.attrs)}"
+        f"Above each matrix is its {scores.name}, with its standard error. {averaging(scores)} "
+        f"{grouped.caveats(result.attrs)}"
     )
     return CaptionedFigure(name, caption.strip(), figure)

@@ -14,31 +14,29 @@ from matplotlib.patches import Rectangle
 from sweep.report.cases import cases
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import COLOURS, GUIDE, labelled, legend, panels, short, title
-from sweep.results.estimates import estimate
 from sweep.results.groups import caveats
 from sweep.results.replicates import replicates
-from sweep.results.summary import averaging
 from sweep.vision.arrays import FloatArray
 from sweep.vision.measures import roc_curve
 
 _MOST_CURVES, _MOST_ROWS = 30, 12
-_RATES = np.linspace(0, 1, 201)
+RATES = np.linspace(0, 1, 201)
 
 
 def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
-    if "score" in result and estimate(result.test_count).mean.size <= _MOST_CURVES:
+    if "score" in result and result.test_count.max(replicates(result)).size <= _MOST_CURVES:
         yield attempt(f"{name}_roc", _roc_curves, f"{name}_roc", result)
     if "picked_patch" in result:
         yield attempt(f"{name}_picks", _picks, f"{name}_picks", result)
 
 
-def mean_roc(result: xr.Dataset) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """False-alarm rates, and the mean hit rate at each over replicates, with its standard error."""
+def mean_roc(result: xr.Dataset) -> FloatArray:
+    """The hit rate at each of the false-alarm rates `RATES`, as the mean over replicates."""
 
     def hits(score: FloatArray, target: FloatArray) -> FloatArray:
         if not (tested := ~np.isnan(score)).any():
-            return _RATES * np.nan
-        return roc_curve(score[tested], target[tested] > 0, _RATES)
+            return RATES * np.nan
+        return roc_curve(score[tested], target[tested] > 0, RATES)
 
     curves = xr.apply_ufunc(
         hits,
@@ -49,16 +47,14 @@ def mean_roc(result: xr.Dataset) -> tuple[FloatArray, FloatArray, FloatArray]:
         vectorize=True,
         keep_attrs=True,
     )
-    found = estimate(curves)
-    return _RATES, found.mean.to_numpy(), found.se.to_numpy()
+    mean: FloatArray = curves.mean(replicates(curves)).to_numpy()
+    return mean
 
 
 def draw_roc(axes: Axes, result: xr.Dataset, series: int, label: str) -> None:
-    rates, hits, se = mean_roc(result)
     colour = COLOURS[series % len(COLOURS)]
     dashes = ("-", "-.", ":", (0, (6, 2)))[series // len(COLOURS) % 4]
-    axes.plot(rates, hits, color=colour, linestyle=dashes, label=label)
-    axes.fill_between(rates, hits - se, hits + se, color=colour, alpha=0.2, linewidth=0)
+    axes.plot(RATES, mean_roc(result), color=colour, linestyle=dashes, label=label)
     axes.plot([0, 1], [0, 1], **GUIDE)
     axes.set(xlabel="false-alarm rate", ylabel="hit rate", xlim=(-0.02, 1), ylim=(0, 1.02))
 
@@ -75,7 +71,7 @@ def _roc_curves(name: str, result: xr.Dataset) -> CaptionedFigure:
     if len(arms) > 1:
         legend(figure, labelled(axes[0]))
     caption = (
-        f"ROC curves; the dashed line is chance. {averaging(result.score)} {caveats(result.attrs)}"
+        f"ROC curves, averaged over any repeats. The dashed line is chance. {caveats(result.attrs)}"
     )
     return CaptionedFigure(name, caption.strip(), figure)
 

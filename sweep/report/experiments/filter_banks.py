@@ -11,9 +11,9 @@ from sweep.report import learned_banks
 from sweep.report.cases import cases, image_set
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import COLOURS, GUIDE, curve, labelled, legend, panels
-from sweep.results.estimates import estimate
+from sweep.results.estimates import estimate, method
 from sweep.results.replicates import replicates
-from sweep.results.summary import averaging
+from sweep.results.scores import scores_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,31 +34,39 @@ def kurtosis(name: str, *results: xr.Dataset) -> CaptionedFigure:
     """How sparse the responses are, with one panel for each result."""
     figure, grid = panels(len(results))
     for axes, result in zip(grid, results, strict=True):
-        by_separation(axes, result.kurtosis)
+        by_separation(axes, result, "kurtosis")
         axes.axhline(0, **GUIDE)
         axes.set(title=image_set(result), ylabel="excess kurtosis of responses")
     legend(figure, labelled(grid[0]))
     caption = (
         "Kurtosis of a bank's responses, pooled over images and operators. A sparse code lies "
-        f"above the dashed line of a normal distribution. {error_note(results[0].kurtosis)}"
+        f"above the dashed line of a normal distribution. {error_note(results[0], 'kurtosis')}"
     )
     return CaptionedFigure(name, caption, figure)
 
 
-def by_separation(axes: Axes, values: xr.DataArray, **options: Any) -> None:
+def by_separation(
+    axes: Axes, result: xr.Dataset, measure: str, *, percent: bool = False, **options: Any
+) -> None:
     """One curve for each setting of the other axes, as far as the colours go."""
+    scores, values = scores_of(result, measure), result[measure]
     lines = cases(values, besides=["separation", *replicates(values)], most=len(COLOURS))
     for series, (label, at) in enumerate(lines.items()):
-        style = {"label": label} | options
-        curve(axes, values.separation, estimate(values.isel(at)), series=series, **style)
+        found, style = estimate(scores.isel(at)), {"label": label} | options
+        curve(
+            axes, values.separation, found.percent() if percent else found, series=series, **style
+        )
     if values.sizes["separation"] <= 10:
         axes.set_xticks(values.separation)
     axes.set_xlabel("separation of the lobes, in σ")
 
 
-def error_note(values: xr.DataArray) -> str:
-    """What `by_separation` shows of `values`."""
-    counts = estimate(values).n
-    count, lines = counts.max().item(), counts.size // counts.sizes.get("separation", 1)
-    note = f"{averaging(values)} n = {count}." if count > 1 else "One bank each."
+def error_note(result: xr.Dataset, measure: str) -> str:
+    """What `by_separation` shows of a measure."""
+    scores = scores_of(result, measure)
+    found = estimate(scores)
+    count, lines = found.n.max().item(), found.n.size // found.n.sizes.get("separation", 1)
+    note = f"Means of {count} banks." if count > 1 else "One bank each."
+    if found.low.notnull().any():
+        note += f" Error bars are 95% intervals. {method(scores)}"
     return note + (f" {len(COLOURS)} of {lines} curves are shown." if lines > len(COLOURS) else "")

@@ -30,15 +30,15 @@ def conditions(name: str, result: xr.Dataset) -> CaptionedFigure:
     figure, grid = panels(count, sharey=True)
     for index, axes in enumerate(grid):
         own = result.isel(condition=index)
-        by_separation(axes, own.stability)
-        by_separation(axes, own.floor, label=None, **DOTTED)
+        by_separation(axes, own, "stability")
+        by_separation(axes, own, "floor", label=None, **DOTTED)
         title(axes, f"{short(own.condition.item())} ({own.people.max().item():g} people)")
         axes.set_ylabel("Pearson's r")
     legend(figure, [*labelled(grid[0]), key("same person"), key("other people", **DOTTED)])
     caption = (
         f"Stability on {image_set(result)}: the correlation between a bank's responses to a "
         "person's reference image and to the same person changed (solid), or to other people "
-        f"changed (dotted). {error_note(own.stability)}"
+        f"changed (dotted). {error_note(own, 'stability')}"
     )
     if count < total:
         caption += f" The first {count} of {total} conditions are shown."

@@ -23,8 +23,9 @@ from sweep.report.papers.balas2006_claims import (
     stored,
     suffix,
 )
-from sweep.results.estimates import estimate, plus_minus
+from sweep.results.estimates import estimate, method, plus_minus
 from sweep.results.replicates import replicates
+from sweep.results.scores import scores_of
 from sweep.results.summary import Listing
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def _printed(results: Results) -> dict[str, xr.Dataset]:
 
 
 def _accuracy(axes: Axes, result: xr.Dataset, title: str) -> None:
-    by_separation(axes, 100 * result.accuracy)
+    by_separation(axes, result, "accuracy", percent=True)
     axes.set(title=title, ylabel="probes identified (%)")
     if "chance" in result:
         axes.axhline(100 * result.chance.max().item(), label="chance", **GUIDE)
@@ -90,7 +91,7 @@ def _figure_7(results: Results) -> CaptionedFigure:
     legend(figure, labelled(grid[0]))
     caption = (
         "Recognition by nearest neighbour from one bank of operators. Separation 0 is "
-        f"centre-surround, 3 is local, and 6 and 9 are nonlocal. {error_note(result.accuracy)}"
+        f"centre-surround, 3 is local, and 6 and 9 are nonlocal. {error_note(result, 'accuracy')}"
     )
     return CaptionedFigure("figure-7", caption, figure)
 
@@ -99,15 +100,16 @@ def _baselines(results: Results) -> Listing:
     tasks = _printed(results)
     cells: dict[str, dict[str, str]] = {}
 
-    def add(task: str, code: str, accuracy: xr.DataArray) -> None:
-        for label, at in cases(accuracy, besides=replicates(accuracy)).items():
-            text = estimate(accuracy.isel(at)).text(percent=True)
+    def add(task: str, code: str, result: xr.Dataset) -> None:
+        scores = scores_of(result, "accuracy")
+        for label, at in cases(result.accuracy, besides=replicates(result.accuracy)).items():
+            text = estimate(scores.isel(at)).percent().text("%")
             cells.setdefault(", ".join(filter(None, [code, label])), {})[task] = text
 
     for task, result in tasks.items():
-        add(task, "two lobes", result.accuracy)
+        add(task, "two lobes", result)
         if f"{task}_single_lobe" in results:
-            add(task, "one lobe", need(results, f"{task}_single_lobe").accuracy)
+            add(task, "one lobe", need(results, f"{task}_single_lobe"))
         if f"{task}_pixels" in results:
             pixels = need(results, f"{task}_pixels")
             for at in cases(pixels.accuracy).values():
@@ -115,11 +117,12 @@ def _baselines(results: Results) -> Listing:
                 code = f"pixels in blocks of {own.block_px.item()}"
                 if str(own.components.item()) != "null":
                     code += f", up to {own.components.item()} principal components"
-                cells.setdefault(code, {})[task] = f"{own.accuracy.item():.1%}"
+                add(task, code, own)
     rows = [[code, *(row.get(task, "") for task in tasks)] for code, row in cells.items()]
     caption = (
-        "Probes identified by each code, with the standard error over banks. One lobe is the "
-        "centre of a centre-surround operator alone. Principal components of pixels are eigenfaces."
+        "Probes identified by each code, with standard errors. One lobe is the centre of a "
+        "centre-surround operator alone. Principal components of pixels are eigenfaces. "
+        + method(scores_of(next(iter(tasks.values())), "accuracy"))
     )
     return Listing("baselines", caption, ["code", *map(image_set, tasks.values())], rows)
 
@@ -129,13 +132,13 @@ def _lobe_norm(results: Results) -> CaptionedFigure:
     figure, grid = panels(len(tasks), size=(3.8, 3), sharey=True)
     for axes, result in zip(grid, tasks, strict=True):
         _accuracy(axes, where(result, lobe_norm="unit"), image_set(result))
-        printed = 100 * where(result, lobe_norm="printed").accuracy
-        by_separation(axes, printed, label=None, **DOTTED)
+        printed = where(result, lobe_norm="printed")
+        by_separation(axes, printed, "accuracy", percent=True, label=None, **DOTTED)
     legend(figure, [*labelled(grid[0]), key("unit lobes"), key("as printed", **DOTTED)])
     caption = (
         "Recognition with lobes that each sum to 1 (solid), beside lobes as the paper prints them "
         "(dotted). As printed, a centre and its surround do not cancel, so the operator passes "
-        f"mean luminance. {error_note(result.accuracy)}"
+        f"mean luminance. {error_note(result, 'accuracy')}"
     )
     return CaptionedFigure("lobe-norm", caption, figure)
 
@@ -146,17 +149,17 @@ def _pca(name: str, result: xr.Dataset) -> CaptionedFigure:
     legend(figure, labelled(axes))
     caption = (
         "Recognition from principal components of a bank's responses, fitted to the gallery; "
-        f"null compares the responses themselves. {error_note(result.accuracy)}"
+        f"null compares the responses themselves. {error_note(result, 'accuracy')}"
     )
     return CaptionedFigure(name, caption, figure)
 
 
 def _lobe_shapes(name: str, result: xr.Dataset) -> CaptionedFigure:
     figure, (axes,) = panels(size=(4.6, 3))
-    accuracy = 100 * result.accuracy
+    accuracy, scores = result.accuracy, scores_of(result, "accuracy")
     groups = cases(accuracy, besides=["elongation", *replicates(accuracy)])
     for series, (label, at) in enumerate(groups.items()):
-        bars(axes, estimate(accuracy.isel(at)), series=series, of=len(groups), label=label)
+        bars(axes, estimate(scores.isel(at)).percent(), series=series, of=len(groups), label=label)
     name_ticks(axes, result.elongation.to_numpy())
     axes.set(
         title=image_set(result),
@@ -166,23 +169,24 @@ def _lobe_shapes(name: str, result: xr.Dataset) -> CaptionedFigure:
     legend(figure, labelled(axes))
     caption = (
         "Nonlocal operators with elongated lobes, and with a positive lobe that is narrower "
-        f"by lobe_ratio. {error_note(result.accuracy)}"
+        f"by lobe_ratio. {error_note(result, 'accuracy')}"
     )
     return CaptionedFigure(name, caption, figure)
 
 
 def _table_1(name: str, result: xr.Dataset) -> Listing:
     others = cases(result.variance, besides=["separation", "sigma", *replicates(result)])
-    rows = []
+    scores, rows = scores_of(result, "variance"), []
     for separation in result.separation.to_numpy().tolist():
         for sigma in result.sigma.to_numpy().tolist():
-            own = result.variance.sel(separation=separation, sigma=sigma)
+            own = scores.sel(separation=separation, sigma=sigma)
             ours = [estimate(own.isel(at)).text() for at in others.values()]
             paper = _TABLE_1.get(separation, {}).get(sigma)
             rows.append([separation, sigma, plus_minus(*paper) if paper else "", *ours])
     caption = (
         f"Variance of an operator's response over the people of {image_set(result)}: mean and "
-        "standard error over banks. The paper does not state its units: gain = grey gives "
+        f"standard error. {method(scores)} "
+        "The paper does not state its units: gain = grey gives "
         "squared grey levels, and gain = printed is its equation 3.2 as it stands."
     )
     header = ["separation", "σ", "paper (Stirling)", *(label or "ours" for label in others)]

@@ -14,8 +14,9 @@ from sweep.errors import SpecError
 from sweep.report.cases import cases, where
 from sweep.report.exhibits import Claim, judge
 from sweep.report.experiments import operator_search as search
+from sweep.results.comparisons import holm
 from sweep.results.estimates import estimate, plus_minus
-from sweep.results.replicates import replicates
+from sweep.results.scores import Scores, scores_of
 
 Results = Mapping[str, Any]
 Outcome = tuple[str, bool]
@@ -23,7 +24,9 @@ Outcome = tuple[str, bool]
 TASKS = "faces", "objects"
 PORTRAITS = {"stability": "Stirling", "stability_london": "London"}
 
-_PAIRED = "The 95% interval of every difference, paired by bank, must lie above 0."
+_PAIRED = (
+    "The 95% interval of every paired difference, as `sweep compare` gives it, must lie above 0."
+)
 _OWN_CHECK = ""
 
 
@@ -76,7 +79,7 @@ def _search_claims(results: Results) -> Iterator[Claim]:
     def over_draws(variable: str, rectified: bool) -> str:
         if "search_draws" not in results:
             return ""
-        return f"; over draws, {estimate(draws(rectified)[variable]).text()}"
+        return f"; over draws, {estimate(scores_of(draws(rectified), variable)).text()}"
 
     def in_draws(test: Callable[[xr.Dataset, xr.Dataset], bool]) -> str:
         """How often a test of the rectified and unrectified searches passes on other people."""
@@ -178,11 +181,11 @@ def _bank_claims(results: Results, task: str) -> Iterator[Claim]:
         return where(need(results, task), lobe_norm=lobe_norm)
 
     def ordered(*pairs: tuple[int, int], lobe_norm: str = "printed") -> Outcome:
-        return _exceeds(100 * banks(lobe_norm).accuracy, "separation", pairs, " points")
+        return _exceeds(banks(lobe_norm), "accuracy", "separation", pairs)
 
     def surround_helps() -> Outcome:
-        alone = need(results, f"{task}_single_lobe").accuracy
-        return _positive(100 * (where(banks(), separation=0).accuracy - alone), " points")
+        alone = scores_of(need(results, f"{task}_single_lobe"), "accuracy")
+        return _positive(scores_of(where(banks(), separation=0), "accuracy") - alone, points=True)
 
     tests: list[tuple[str, str, Callable[[], Outcome], str]] = [
         (
@@ -201,7 +204,7 @@ def _bank_claims(results: Results, task: str) -> Iterator[Claim]:
         (
             "kurtosis falls as the lobes move from 3σ to 9σ apart",
             "significantly",
-            lambda: _exceeds(banks().kurtosis, "separation", [(3, 6), (6, 9)]),
+            lambda: _exceeds(banks(), "kurtosis", "separation", [(3, 6), (6, 9)]),
             "kurtosis",
         ),
         (
@@ -219,24 +222,25 @@ def _bank_claims(results: Results, task: str) -> Iterator[Claim]:
 def _baseline_claims(results: Results) -> Iterator[Claim]:
     def blocks_help() -> Outcome:
         whole, coarse = (pixel_accuracy(results, "faces", block) for block in (1, 8))
-        before, after = whole.accuracy.item(), coarse.accuracy.item()
-        return f"{before:.1%} to {after:.1%} ({whole.probe_images.item()} probes)", after > before
+        gain = scores_of(coarse, "accuracy") - scores_of(whole, "accuracy")
+        text, holds = _positive(gain, points=True)
+        return f"{whole.accuracy.item():.1%} to {coarse.accuracy.item():.1%}: {text}", holds
 
     def eigenfaces_win() -> Outcome:
-        banks = where(need(results, "faces"), lobe_norm="printed").accuracy
-        eigenfaces = pixel_accuracy(results, "faces", pca=True).accuracy.item()
-        return _positive(100 * (eigenfaces - banks), " points")
+        banks = scores_of(where(need(results, "faces"), lobe_norm="printed"), "accuracy")
+        eigenfaces = scores_of(pixel_accuracy(results, "faces", pca=True), "accuracy")
+        return _positive(eigenfaces - banks, points=True)
 
     def pca_helps() -> Outcome:
-        accuracy = 100 * need(results, "faces_pca").accuracy
-        gains = accuracy.drop_sel(components="null") - accuracy.sel(components="null", drop=True)
-        return _positive(gains, " points", anywhere=True)
+        scores = scores_of(need(results, "faces_pca"), "accuracy")
+        reduced = scores.pipe(lambda own: own.drop_sel(components="null"))
+        return _positive(reduced - scores.sel(components="null"), points=True, anywhere=True)
 
     yield judge(
         "Nearest neighbour on faces improves with 8×8 blocks",
         "65% to 70%",
         blocks_help,
-        "Accuracy must rise.",
+        _PAIRED,
         "baselines",
     )
     yield judge(
@@ -250,22 +254,23 @@ def _baseline_claims(results: Results) -> Iterator[Claim]:
         "PCA over operator responses improves recognition",
         "conjectured",
         pca_helps,
-        "The 95% interval of any one gain, paired by bank, must lie above 0.",
+        "At least one gain must be significant, after Holm's correction for the number of gains.",
         "pca",
     )
 
 
 def _stability_claims(results: Results, sweep: str) -> Iterator[Claim]:
     def ordered(variable: str, *pairs: tuple[int, int]) -> Outcome:
-        return _exceeds(where(need(results, sweep), gain="grey")[variable], "separation", pairs)
+        return _exceeds(where(need(results, sweep), gain="grey"), variable, "separation", pairs)
 
     def grows(gain: str) -> Outcome:
-        variance = where(need(results, sweep), gain=gain).variance.drop_sel(separation=0)
-        return _exceeds(variance, "sigma", list(pairwise(sorted(variance.sigma.values)[::-1])))
+        result = where(need(results, sweep), gain=gain).drop_sel(separation=0)
+        pairs = list(pairwise(sorted(result.sigma.values)[::-1]))
+        return _exceeds(result, "variance", "sigma", pairs)
 
     def above_floor() -> Outcome:
         result = where(need(results, sweep), gain="grey")
-        return _positive(result.stability - result.floor)
+        return _positive(scores_of(result, "stability") - scores_of(result, "floor"))
 
     tests: list[tuple[str, str, Callable[[], Outcome], str]] = [
         (
@@ -311,27 +316,39 @@ def _stability_claims(results: Results, sweep: str) -> Iterator[Claim]:
 
 
 def _exceeds(
-    values: xr.DataArray, dim: str, pairs: Sequence[tuple[float, float]], unit: str = ""
+    result: xr.Dataset, measure: str, dim: str, pairs: Sequence[tuple[float, float]]
 ) -> Outcome:
-    """Whether `values` are larger at the first of each pair of labels than at the second."""
-    gaps = [values.sel({dim: a}, drop=True) - values.sel({dim: b}, drop=True) for a, b in pairs]
+    """Whether a measure is larger at the first of each pair of labels than at the second."""
+    scores = scores_of(result, measure)
+    first, second = (
+        scores.sel(**{dim: xr.Variable("pair", list(own))}) for own in zip(*pairs, strict=True)
+    )
     names = [f"{a:g} minus {b:g}" for a, b in pairs]
-    return _positive(xr.concat(gaps, dim).assign_coords({dim: names}), unit)
+    gaps = (first - second).pipe(
+        lambda own: own.drop_vars(dim, errors="ignore").rename(pair=dim).assign_coords({dim: names})
+    )
+    return _positive(gaps, points=measure == "accuracy")
 
 
-def _positive(gaps: xr.DataArray, unit: str = "", *, anywhere: bool = False) -> Outcome:
-    """How many mean gaps have their interval above 0, and the one that decides the verdict."""
-    found = estimate(gaps)
-    if not replicates(gaps) or found.n.min() < 2:
-        raise SpecError("A standard error needs two banks or more.")
-    margin = found.interval()[0]
-    places = cases(margin)
-    label = (max if anywhere else min)(places, key=lambda key: margin.isel(places[key]).item())
-    mean, se = (part.isel(places[label]).item() for part in found[:2])
-    text = f"{plus_minus(mean, se)}{unit}"
-    if margin.size > 1:
+def _positive(gaps: Scores, *, points: bool = False, anywhere: bool = False) -> Outcome:
+    """How many mean differences are significantly above 0, and the one that decides the verdict.
+
+    Every difference must be so, or with `anywhere` at least one. `points` gives them in percent.
+    """
+    found = estimate(gaps).percent() if points else estimate(gaps)
+    if found.se.isnull().any():
+        raise SpecError("A test needs two banks or more, or the outcome of each probe.")
+    p = found.p().fillna(1)
+    if anywhere:
+        p = p.copy(data=holm(p.to_numpy().ravel()).reshape(p.shape))
+    is_positive = (found.mean > 0) & (p < 0.05)
+    places, strength = cases(found.mean), (found.mean / found.se).fillna(0)
+    label = (max if anywhere else min)(places, key=lambda key: strength.isel(places[key]).item())
+    mean, se, own_p = (part.isel(places[label]).item() for part in (found.mean, found.se, p))
+    text = f"{plus_minus(mean, se)}{' points' * points}, p = {own_p:.2g}"
+    if p.size > 1:
         extreme = "best" if anywhere else "worst"
-        text = (
-            f"in {(margin > 0).sum().item()} of {margin.size} cases; at {extreme} {text} ({label})"
-        )
-    return text, margin.isel(places[label]).item() > 0
+        text = f"in {is_positive.sum().item()} of {p.size} cases; at {extreme} {text} ({label})"
+    if not gaps.sample:
+        text += "; for these images only"
+    return text, bool(is_positive.any() if anywhere else is_positive.all())

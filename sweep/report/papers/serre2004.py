@@ -31,13 +31,16 @@ from sweep.report.papers.serre2004_measures import (
     TABLE_2_BEST,
     TABLE_2_WORST,
     Results,
+    accuracy_of,
+    aligned_accuracies,
     by_category,
     c2_by_set,
     ranking,
     stored,
 )
-from sweep.results.estimates import estimate, plus_minus
-from sweep.results.summary import Listing, averaging
+from sweep.results.estimates import estimate, method
+from sweep.results.scores import Scores, scores_of
+from sweep.results.summary import Listing, averaging, span
 
 __all__ = ["CITATION", "claims", "exhibits"]
 
@@ -46,6 +49,7 @@ CITATION = (
     "recognition. MIT AI Memo 2004-026."
 )
 _ACCURACY = "equilibrium accuracy"
+_BARS = "Error bars are 95% intervals."
 
 
 def exhibits(results: Results) -> Iterator[Exhibit]:
@@ -65,8 +69,8 @@ def exhibits(results: Results) -> Iterator[Exhibit]:
 
 
 def _measures(result: xr.Dataset) -> str:
-    found = (estimate(100 * result[name]) for name in ("roc_area", "equilibrium_accuracy"))
-    return " / ".join(plus_minus(mean.item(), se.item()) for mean, se, *_ in found)
+    measures = (scores_of(result, name) for name in ("roc_area", "equilibrium_accuracy"))
+    return " / ".join(estimate(scores).percent().text() for scores in measures)
 
 
 def _figure5(name: str, results: Results) -> Listing:
@@ -82,9 +86,9 @@ def _figure5(name: str, results: Results) -> Listing:
         rows.append(row)
     arms = [f"{title}, {whose}" for title in CLASSIFIERS.values() for whose in ("paper", "ours")]
     caption = (
-        "Their Figure 5. ROC area / equilibrium accuracy with 1,000 C2 features, in %, ± "
-        "the standard "
-        "error over splits. The benchmark is the equilibrium accuracy that the paper compares with."
+        "Their Figure 5. ROC area / equilibrium accuracy with 1,000 C2 features, in %, ± one "
+        "standard error. The benchmark is the equilibrium accuracy that the paper compares with. "
+        + method(accuracy_of(result))
     )
     return Listing(name, caption, ["set", "splits", "benchmark", *arms], rows)
 
@@ -110,11 +114,10 @@ def _controls(name: str, results: Results) -> Listing:
     return Listing(name, caption, ["features", "splits", *sets], rows)
 
 
-def _curves(
-    axes: Axes, values: xr.DataArray, along: str, *, named: bool = True, **style: Any
-) -> None:
+def _curves(axes: Axes, scores: Scores, along: str, *, named: bool = True, **style: Any) -> None:
+    values = scores.values
     for series, category in enumerate(values.category.to_numpy()):
-        found = estimate(values.sel(category=category))
+        found = estimate(scores.sel(category=category))
         label = short(category) if named else None
         curve(axes, values[along], found, series=series, label=label, **style)
     log_axis(axes)
@@ -125,15 +128,17 @@ def _by_feature_count(
     name: str, caption: str, c2: xr.Dataset, sift: xr.Dataset | None
 ) -> CaptionedFigure:
     figure, (axes,) = panels(size=(4.8, 3.4))
-    _curves(axes, c2.equilibrium_accuracy, "feature_count")
+    scores = accuracy_of(c2)
+    _curves(axes, scores, "feature_count")
     if sift is not None:
-        accuracy = sift.equilibrium_accuracy
-        _curves(axes, accuracy, "feature_count", named=False, **DOTTED)
+        _curves(axes, accuracy_of(sift), "feature_count", named=False, **DOTTED)
     axes.set_xlabel("features")
     styles = [] if sift is None else [key("C2"), key("SIFT", **DOTTED)]
     legend(figure, [*labelled(axes), *styles])
     return CaptionedFigure(
-        name, f"{caption} Mean ± s.e. of {c2.sizes['subset']} random subsets.", figure
+        name,
+        f"{caption} Means of {c2.sizes['subset']} random subsets. {_BARS} {method(scores)}",
+        figure,
     )
 
 
@@ -150,15 +155,16 @@ def _figure9_features(name: str, results: Results) -> CaptionedFigure:
 
 def _figure7(name: str, results: Results) -> CaptionedFigure:
     result = stored(results, "figure7")
+    scores = accuracy_of(result)
     figure, axes = panels(2, sharey=True)
     for panel, (kind, title) in zip(axes, CLASSIFIERS.items(), strict=True):
-        _curves(panel, result.equilibrium_accuracy.sel(classifier=kind), "train_images")
+        _curves(panel, scores.sel(classifier=kind), "train_images")
         panel.axhline(0.5, **GUIDE)
         panel.set(title=title, xlabel="positive training images", xticks=result.train_images.values)
     legend(figure, [*labelled(axes[0]), key("chance", **GUIDE)])
     return CaptionedFigure(
         name,
-        f"Their Figure 7. Sample categories. {averaging(result.equilibrium_accuracy)}",
+        f"Their Figure 7. Sample categories. {_BARS} {averaging(scores)}",
         figure,
     )
 
@@ -187,13 +193,10 @@ def _figure8(name: str, results: Results) -> CaptionedFigure:
 
 def _table2(name: str, results: Results) -> Listing:
     ranked = ranking(results)
-    splits = stored(results, "figure8").equilibrium_accuracy.sel(
-        classifier="boost", train_images=30
-    )
+    scores = accuracy_of(stored(results, "figure8").sel(classifier="boost", train_images=30))
 
     def ours(category: str) -> str:
-        mean, se, *_ = estimate(100 * splits.sel(category=category))
-        return f"{category} {plus_minus(mean.item(), se.item())}"
+        return f"{category} {estimate(scores.sel(category=category)).percent().text()}"
 
     names = list(ranked.category.to_numpy())
     columns = [
@@ -205,8 +208,8 @@ def _table2(name: str, results: Results) -> Listing:
     caption = (
         f"Their Table 2. The best and worst of {len(names)} categories, by equilibrium "
         "accuracy in %. "
-        "Ours are gentleBoost's from 30 training images, ± s.e. over splits; the paper "
-        "does not say."
+        "Ours are gentleBoost's from 30 training images, ± one standard error; the paper "
+        f"does not give its settings. {method(scores)}"
     )
     header = ["best, paper", "best, ours", "worst, paper", "worst, ours"]
     return Listing(name, caption, header, list(zip(*columns, strict=False)))
@@ -232,14 +235,17 @@ def _figure9_objects(name: str, results: Results) -> CaptionedFigure:
 
 
 def _figure10(name: str, results: Results) -> CaptionedFigure:
-    arms = by_category(results, "figure8", "figure10_universal")
+    arms = aligned_accuracies(results, "figure8", "figure10_universal", classifier="svm")
     figure, (axes,) = panels(size=(4.2, 3))
     for series, (label, arm) in enumerate(zip(("object-specific", "universal"), arms, strict=True)):
-        found = estimate(arm.sel(classifier="svm"), "category")
-        curve(axes, arm.train_images, found, series=series, label=label)
+        sizes, over = arm.values.train_images, ["split", "category"]
+        curve(axes, sizes, estimate(arm, over), series=series, label=label)
     log_axis(axes)
-    axes.set(xlabel="positive training images", ylabel=_ACCURACY, xticks=arm.train_images.values)
+    axes.set(xlabel="positive training images", ylabel=_ACCURACY, xticks=sizes.values)
     axes.legend()
-    counts = " to ".join(dict.fromkeys(str(int(n)) for n in (found.n.min(), found.n.max())))
-    caption = f"Their Figure 10, right. Linear SVM; mean ± s.e. over {counts} categories."
+    counts = span(arm.values.max("split").count("category").values.tolist())
+    caption = (
+        f"Their Figure 10, right. Linear SVM; means of {counts} categories. {_BARS} "
+        + method(arm, over)
+    )
     return CaptionedFigure(name, caption, figure)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-import xarray as xr
+from scipy.stats import binomtest, ttest_ind
 
 from sweep.report.exhibits import Claim, judge
 from sweep.report.papers.serre2004_measures import (
@@ -11,16 +11,23 @@ from sweep.report.papers.serre2004_measures import (
     TABLE_2_BEST,
     TABLE_2_WORST,
     Results,
+    accuracy_of,
+    aligned_accuracies,
     by_category,
     c2_by_set,
     ranking,
     stored,
 )
-from sweep.results.estimates import estimate, plus_minus
+from sweep.results.estimates import Estimate, estimate, plus_minus
+from sweep.results.replicates import replicates
+from sweep.results.scores import Scores, scores_of
 
 Finding = tuple[str, bool]
 
-_PAIRED = "Paired t-test over categories; holds if the difference has that sign, at p < 0.05."
+_PAIRED = (
+    "Holds if the paired difference has that sign, at p < 0.05. The categories, the splits and "
+    "the images all count as samples."
+)
 _FIVE_SETS = [name for name in FIGURE_5 if not name.startswith("hard")]
 
 
@@ -31,21 +38,21 @@ def claims(results: Results) -> Iterator[Claim]:
             f"{theirs['svm'][1]}% (SVM) and {theirs['boost'][1]}% (boost) "
             f"against {theirs['benchmark']}%",
             partial(_beats_benchmark, results, label),
-            "Holds if both equilibrium accuracies exceed the benchmark's published one.",
+            "Holds if the 95% intervals of both equilibrium accuracies lie above the benchmark.",
             "serre2004_figure5",
         )
     yield judge(
         "Beyond about 100 features, their number matters little",
         "Figure 6",
         partial(_plateau, results),
-        "Holds if, on average over the sets, 100 features come within 5 points of them all.",
+        "Holds if the 95% interval of the mean loss with 100 features lies below 5 points.",
         "serre2004_figure6",
     )
     yield judge(
         "C2 beats SIFT on the five sets",
         "Figure 9",
         partial(_beats_sift, results),
-        "Holds if C2 is ahead on each set, with each classifier.",
+        "Holds if C2 is significantly ahead on each set, with each classifier.",
         "serre2004_figure5_controls",
     )
     yield judge(
@@ -67,7 +74,7 @@ def claims(results: Results) -> Iterator[Claim]:
         "From 40 images, gentleBoost reaches 95% on 42% of categories",
         "42%",
         partial(_share_at_95, results),
-        "By equilibrium accuracy; holds if our share is within two standard errors, or above.",
+        "By equilibrium accuracy. Holds if our share's 95% interval reaches 42%, or lies above it.",
         "serre2004_figure8",
     )
     yield judge(
@@ -91,74 +98,82 @@ def claims(results: Results) -> Iterator[Claim]:
             f"102 classes from {size} training images each",
             f"{percent}%",
             partial(_many_classes, results, size, percent),
-            "Holds if our mean is at least the paper's.",
+            "Holds if our 95% interval reaches the paper's figure, or lies above it.",
             "figure10_classes-accuracy",
         )
 
 
-def _paired(better: xr.DataArray, worse: xr.DataArray) -> Finding:
-    gaps = 100 * (better - worse)
-    found = estimate(gaps.mean([dim for dim in gaps.dims if dim != "category"]), "category")
-    mean, p, n = found.mean.item(), found.p().item(), found.n.item()
-    if n < 2:
+def _over_categories(gaps: Scores) -> Estimate:
+    """The mean of some differences, in percent, with the categories counted as a sample."""
+    sampled = ["category", *replicates(gaps.values)]
+    fixed = [dim for dim in gaps.values.dims if dim not in sampled]
+    return estimate(gaps.mean(fixed), sampled).percent()
+
+
+def _paired(better: Scores, worse: Scores) -> Finding:
+    gaps = better - worse
+    if gaps.values.sizes["category"] < 2:
         raise ValueError("a paired test needs two or more categories")
+    found = _over_categories(gaps)
+    mean, p = found.mean.item(), found.p().item()
     gap, side = plus_minus(abs(mean), found.se.item()), "ahead" if mean > 0 else "behind"
-    return f"{gap} points {side}, p = {p:.2g} (n = {n})", mean > 0 and p < 0.05
+    limit = "" if gaps.sample else "; for these images only"
+    return f"{gap} points {side}, p = {p:.2g}{limit}", mean > 0 and p < 0.05
 
 
 def _beats_benchmark(results: Results, label: str) -> Finding:
     stored(results, "figure5" if label in _FIVE_SETS else label)
-    accuracy = c2_by_set(results)[label].equilibrium_accuracy
-    found = [estimate(accuracy.sel(classifier=kind)) for kind in ("svm", "boost")]
-    holds = all(100 * each.mean.item() > FIGURE_5[label]["benchmark"] for each in found)
-    return " and ".join(each.text(percent=True) for each in found), holds
+    accuracy = accuracy_of(c2_by_set(results)[label])
+    found = [estimate(accuracy.sel(classifier=kind)).percent() for kind in ("svm", "boost")]
+    holds = all(each.low.item() > FIGURE_5[label]["benchmark"] for each in found)
+    return " and ".join(each.text("%") for each in found), holds
 
 
 def _plateau(results: Results) -> Finding:
-    accuracy = stored(results, "figure6").equilibrium_accuracy.mean("subset")
-    most = accuracy.feature_count.max().item()
-    gap = estimate(accuracy.sel(feature_count=most) - accuracy.sel(feature_count=100), "category")
-    return f"{most:,} are ahead by {gap.text(percent=True)}", gap.mean.item() < 0.05
+    accuracy = accuracy_of(stored(results, "figure6"))
+    most = accuracy.values.feature_count.max().item()
+    gap = _over_categories(accuracy.sel(feature_count=most) - accuracy.sel(feature_count=100))
+    return f"{most:,} are ahead by {gap.text(' points')}", gap.high.item() < 5
 
 
 def _beats_sift(results: Results) -> Finding:
-    sift = stored(results, "figure5_controls").equilibrium_accuracy.sel(features="sift")
-    gaps = (stored(results, "figure5").equilibrium_accuracy - sift).mean("split")
-    overall = estimate(gaps.mean("classifier"), "category").text(percent=True)
-    return f"ahead in {int((gaps > 0).sum())} of {gaps.size}, by {overall}", bool((gaps > 0).all())
+    sift = accuracy_of(stored(results, "figure5_controls").sel(features="sift"))
+    gaps = accuracy_of(stored(results, "figure5")) - sift
+    ahead, overall = estimate(gaps).low > 0, _over_categories(gaps).text(" points")
+    return f"ahead in {int(ahead.sum())} of {ahead.size}, by {overall}", bool(ahead.all())
 
 
 def _against_sift(results: Results) -> Finding:
-    c2, sift = by_category(results, "figure8", "figure9_objects")
-    return _paired(c2.sel(classifier="boost"), sift.sel(classifier="boost"))
+    return _paired(*aligned_accuracies(results, "figure8", "figure9_objects", classifier="boost"))
 
 
 def _classifiers(results: Results, size: int, better: str, worse: str) -> Finding:
-    accuracy = by_category(results, "figure8")[0].sel(train_images=size)
+    accuracy = accuracy_of(stored(results, "figure8").sel(train_images=size))
     return _paired(accuracy.sel(classifier=better), accuracy.sel(classifier=worse))
 
 
 def _share_at_95(results: Results) -> Finding:
     accuracy = by_category(results, "figure8")[0].sel(classifier="boost", train_images=40)
-    share = estimate(1.0 * (accuracy.dropna("category") >= 0.95), "category")
-    return share.text(percent=True), share.mean.item() + 2 * share.se.item() >= 0.42
+    reaches = accuracy.dropna("category") >= 0.95
+    share = binomtest(int(reaches.sum()), reaches.size)
+    low, high = share.proportion_ci()
+    return f"{share.statistic:.0%} (95% interval {low:.0%} to {high:.0%})", high >= 0.42
 
 
 def _table2(results: Results) -> Finding:
-    from scipy.stats import ttest_ind
-
     ranked = ranking(results)
     best, worst = (ranked.sel(category=list(names)) for names in (TABLE_2_BEST, TABLE_2_WORST))
     p = ttest_ind(best, worst, equal_var=False, alternative="greater").pvalue
-    texts = (estimate(side, "category").text(percent=True) for side in (best, worst))
-    return f"{' against '.join(texts)}, p = {p:.2g}", bool(p < 0.05)
+    return f"{best.mean():.1%} against {worst.mean():.1%}, p = {p:.2g}", bool(p < 0.05)
 
 
 def _dictionaries(results: Results, size: int, sign: int) -> Finding:
-    arms = by_category(results, "figure8", "figure10_universal")
-    return _paired(*(arm.sel(classifier="svm", train_images=size) for arm in arms[::sign]))
+    sweeps = "figure8", "figure10_universal"
+    arms = aligned_accuracies(results, *sweeps, classifier="svm", train_images=size)
+    return _paired(*arms[::sign])
 
 
 def _many_classes(results: Results, size: int, percent: float) -> Finding:
-    found = estimate(stored(results, "figure10_classes").accuracy.sel(train_images=size))
-    return found.text(percent=True), 100 * found.mean.item() >= percent
+    result = stored(results, "figure10_classes").sel(train_images=size)
+    found = estimate(scores_of(result, "accuracy")).percent()
+    return found.text("%"), max(found.mean.item(), found.high.item()) >= percent

@@ -1,9 +1,12 @@
 """The paper's numbers, and the views of our results that its figures and claims share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
+
+from sweep.results.scores import Scores, scores_of
 
 Results = Mapping[str, Any]
 
@@ -51,6 +54,17 @@ def c2_by_set(results: Results) -> dict[str, xr.Dataset]:
     if not sets:
         stored(results, "figure5")
     return sets
+
+
+def accuracy_of(result: xr.Dataset) -> Scores:
+    return scores_of(result, "equilibrium_accuracy")
+
+
+def aligned_accuracies(results: Results, *names: str, **settings: Any) -> list[Scores]:
+    """The equilibrium accuracies of some sweeps at `settings`, at the points that they share."""
+    arms = [accuracy_of(stored(results, name).sel(settings)) for name in names]
+    aligned = xr.align(*(arm.dataset for arm in arms), join="inner")
+    return [replace(arm, dataset=own) for arm, own in zip(arms, aligned, strict=True)]
 
 
 def by_category(results: Results, *names: str) -> list[xr.DataArray]:
