@@ -12,6 +12,6 @@ sweeps:
       layers: [c1, c2]
       height_px: 48
       dictionary_images: demo-background
-      dictionary_height_px: 48
+      dictionary_height_px: 40  # So that its C1 is kept as a group of intermediate maps.
       patch_sizes: [4]
       patches: 10
