@@ -42,8 +42,8 @@ def test_a_released_format_opens_whole(version, tmp_path):
     assert files(store) == before
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
-def test_an_earlier_format_extends_with_its_values_and_blocks(version, tmp_path, run_here):
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_released_format_extends_with_its_values_and_blocks(version, tmp_path, run_here):
     store = unpacked(version, tmp_path)
     earlier = {name: result.load() for name, result in sweep.open(store).items()}
     overrides = {"banks.grid.separation": [3, 0, 1], "banks.grid.bank": [0, 1]}
@@ -55,7 +55,9 @@ def test_an_earlier_format_extends_with_its_values_and_blocks(version, tmp_path,
     kept = results["banks"].accuracy.sel(separation=[0, 3], bank=0, drop=True)
     xr.testing.assert_equal(kept, earlier["banks"].accuracy)
     old, new = (each["maps"]["[2]"].to_dataset() for each in (earlier, results))
-    xr.testing.assert_equal(new.c2.drop_vars("group"), old.c2.drop_vars("c1_offset"))
+    xr.testing.assert_equal(
+        new.c2.drop_vars("group"), old.c2.drop_vars("c1_offset", errors="ignore")
+    )
     np.testing.assert_equal(*([*map(np.array, sweep.maps(each, 5))] for each in (old, new)))
     assert not sweep.verify(store)
     assert (store / f"_work/rfsweep-format-{FORMAT_VERSION}").exists()
@@ -91,9 +93,10 @@ def test_a_run_separates_the_results_that_a_release_joined_by_hard_links(tmp_pat
         {"maps.grid.patch_sizes": [[2]]},
     ],
 )
-def test_changed_settings_are_a_conflict_in_an_earlier_format_too(overrides, tmp_path):
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_changed_settings_are_a_conflict_after_an_upgrade_too(overrides, version, tmp_path):
     with pytest.raises(StoreError, match="--replace"):
-        sweep.plan(PIPELINE, unpacked(1, tmp_path), overrides=overrides).refuse_conflicts()
+        sweep.plan(PIPELINE, unpacked(version, tmp_path), overrides=overrides).refuse_conflicts()
 
 
 def test_other_images_under_the_same_name_are_a_conflict(tmp_path):

@@ -31,6 +31,9 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
     """Whether another version made the result, from settings and inputs that the sweep keeps."""
     now = versions_of(sweep)
     is_upgrade = not record.versions or any(now.get(k, v) != v for k, v in record.versions.items())
+    # A release may also add a stage to an experiment and change no other. With a user's code in the
+    # sweep, a new stage could hide an edit to that code.
+    is_upgrade |= bool(now.keys() - record.versions.keys()) and not graph_of(sweep).user_nodes
     if sweep.defaults is None or not is_upgrade:
         return False
     from sweep.engine.store.arrays import open_tree
