@@ -260,12 +260,6 @@ class Store:
             return bool(self._fs.exists(self._full(path)))
         return False
 
-    def modified(self, path: str) -> float:
-        """When an object was last written, by the store's own clock; −∞ if it is absent."""
-        with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
-            return float(retrying(self._fs.modified, self._full(path)).timestamp())
-        return -math.inf
-
     def names(self, folder: str) -> list[str]:
         """What lies directly in a folder; nothing if it is absent."""
         with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
