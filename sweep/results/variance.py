@@ -150,7 +150,7 @@ class _Average:
 
     def _dots(self, first: sparse.csr_array, second: sparse.csr_array) -> Array:
         """For each averaged score, the dot product of its rows in two matrices."""
-        return np.asarray(first.multiply(second).sum(axis=1)).reshape(self.whole.n.shape)
+        return np.asarray(first.multiply(second).sum(axis=1).reshape(self.whole.n.shape))
 
 
 def _crossed(factors: Sequence[Moments], cells: Moments | None) -> list[Term]:
