@@ -17,6 +17,9 @@ max_jobs: 10
 # Further lines for the job's header, each after #PBS.
 # directives: ["-l place=free"]
 
+# Lines of the usual header to leave out, if your site refuses them.
+# skip_directives: ["-l select"]
+
 # Shell lines to run in each job first. Keep secrets out of them.
 # setup:
 #   - module load python

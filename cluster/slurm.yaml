@@ -14,12 +14,19 @@ max_jobs: 10
 # queue: compute        # the partition
 # account: my-lab
 
-# Make the scheduler a job too, where the login node ends long processes. A sweep that outlasts
-# this goes on in a new job.
+# If the login node ends long processes, make the scheduler a job too. A sweep that takes longer
+# than this continues in a new job.
 # scheduler_walltime: "12:00:00"
 
+# The scheduler's job takes `directives` without their GPUs, cores and memory, and then these.
+# scheduler_directives: ["--partition=cpu"]
+
 # Further lines for the job's header, each after #SBATCH. `--clusters` may name one cluster.
+# If you give `--mem-per-cpu` or `--mem-per-gpu` here, the job does not ask for `--mem`.
 # directives: ["--qos=normal"]
+
+# Lines of the usual header to leave out, if your site refuses them.
+# skip_directives: ["--mem"]
 
 # Shell lines to run in each job first. Keep secrets out of them.
 # setup:

@@ -13,7 +13,6 @@ from sweep.cli import (
     effects,
     exporting,
     extracting,
-    options,
     predicting,
     running,
     starting,
@@ -24,11 +23,8 @@ from sweep.errors import SweepError
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="rfsweep")
-@click.pass_context
-def sweep(context: click.Context) -> None:
+def sweep() -> None:
     """Sweep receptive-field models of recognition. Try `sweep run demo`."""
-    if context.invoked_subcommand in ("show", "compare", "effects", "status"):
-        options.bar_dask_arrays()
 
 
 for module in (running, browsing, exporting, effects, extracting, predicting, starting, upkeep):
@@ -46,7 +42,7 @@ def main() -> None:
     gc.set_threshold(100_000, 20, 20)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False, obj=options.OWN_PROCESS))
+        sys.exit(sweep.main(prog_name="sweep", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -1,6 +1,5 @@
 """Options that several commands take."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,6 @@ from sweep.errors import SpecError
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-#: The context's object when the command has the process to itself, and is not called by a program.
-OWN_PROCESS = "own process"
 #: How many rows of one table are printed, unless `--rows` asks for more.
 ROWS = 200
 
@@ -25,15 +22,6 @@ def together(*options: Decorator) -> Decorator:
         return command
 
     return apply
-
-
-def bar_dask_arrays() -> None:
-    """Keep xarray from importing `dask.array`, which takes as long as the rest of `sweep show`.
-
-    It does so only to see whether an array is one. Call this where no user's code will run.
-    """
-    if click.get_current_context().find_root().obj == OWN_PROCESS:
-        sys.modules.setdefault("dask.array", None)  # type: ignore[arg-type]
 
 
 def settings(help: str) -> Decorator:

@@ -83,15 +83,12 @@ def _run(detach: bool, **given: Any) -> None:
 
     from sweep.cli.contents import summary_table
     from sweep.cli.terminal import console
-    from sweep.engine.graph.tasks import graph_of
     from sweep.report.text import duration, printable
     from sweep.results.reader import SetAsideWarning
 
     start = time.monotonic()
     how = {key: given.pop(key) for key in ("workers", "cluster", "replace", "performance_report")}
     made = _make_plan(**given)
-    if not any(graph_of(each).user_nodes for each in made.outdated):
-        options.bar_dask_arrays()
     for notice in made.notices:
         made.refuse_conflicts(overwrite=how["replace"])
         click.echo(printable(notice), err=True)

@@ -37,6 +37,10 @@ def working_seconds(walltime: str) -> float:
     return seconds - min(seconds / 5, 300)
 
 
+def sets_memory(directives: list[str]) -> bool:
+    return bool(re.search(r"(?<!\S)--mem(-per-[cg]pu)?[= ]", " ".join(directives)))
+
+
 def job_class(profile: profiles.Batch) -> Any:
     if profile.kind == "pbs":
         return PBSJob
@@ -55,12 +59,15 @@ def job_options(profile: profiles.Batch, directory: ClusterDir) -> dict[str, Any
     silence = ["--output=/dev/null"] if is_slurm else ["-j oe", "-o /dev/null"]
     job_id = "SLURM_JOB_ID" if is_slurm else "PBS_JOBID"
     log = f'{shlex.quote(str(directory.path))}/job-"${job_id}".log'
+    # sbatch accepts only one of --mem, --mem-per-cpu and --mem-per-gpu, so the user's option wins.
+    own_memory = ["--mem="] if is_slurm and sets_memory(profile.directives) else []
     return {
         "job_name": directory.name,
         "queue": profile.queue,
         "account": profile.account,
         "walltime": profile.walltime,
         "job_extra_directives": [*silence, *profile.directives],
+        "job_directives_skip": [*own_memory, *profile.skip_directives],
         "job_script_prologue": [f"exec >>{log} 2>&1", *profile.setup],
         # dask-jobqueue replaces a job only if it counts as one worker. The command splits it.
         "processes": 1,

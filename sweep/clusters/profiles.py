@@ -169,7 +169,9 @@ class Batch(Remote):
     queue: Word | None = None
     account: Word | None = None
     directives: list[Line] = []
+    skip_directives: list[Line] = []
     scheduler_walltime: Walltime | None = None
+    scheduler_directives: list[Line] = []
 
     @field_validator("min_jobs")
     @classmethod
@@ -183,6 +185,15 @@ class Batch(Remote):
     def _on_slurm(cls, value: str | None, info: ValidationInfo) -> str | None:
         if value and info.data.get("kind") != "slurm":
             raise ValueError("only on SLURM can the scheduler be a job. Remove it.")
+        return value
+
+    @field_validator("scheduler_directives")
+    @classmethod
+    def _for_a_scheduler_job(cls, value: list[str], info: ValidationInfo) -> list[str]:
+        if value and not info.data.get("scheduler_walltime"):
+            raise ValueError("apply only when the scheduler is a job. Set scheduler_walltime too.")
+        if _slurm_cluster(value):
+            raise ValueError("cannot choose a cluster. Put --clusters in `directives`.")
         return value
 
     @field_validator("directives")

@@ -4,24 +4,48 @@ Shortly before its walltime, a job that has runs going queues its successor and 
 """
 
 import pickle
+import re
 import shlex
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from sweep.clusters import dashboard, processes
-from sweep.clusters.batch import Batch, job_class, job_options, working_seconds
+from sweep.clusters import dashboard, processes, profiles
+from sweep.clusters.batch import Batch, job_class, job_options, sets_memory, working_seconds
 from sweep.clusters.connection import connect
+from sweep.clusters.daemon.state import ClusterDir
 from sweep.clusters.managers import call
 from sweep.engine.runtime.job import JobRef
 from sweep.engine.store import lock
 from sweep.engine.store.status import Status
 from sweep.errors import ClusterError, StoreError, SweepError
 
-_MEMORY = "4GB"
+_MEMORY = "4G"
+#: sbatch's options that reserve GPUs, cores, memory or a whole node, each with its value.
+_WORKER_RESOURCES = re.compile(
+    r"(?<!\S)(--(gres|gpu|tres|mem|cpus-per|ntasks-per-gpu)[\w-]*[= ]\s*\S+"
+    r"|-[Gc]\s*\S+|--exclusive\S*)"
+)
+
+
+def scheduler_script(profile: profiles.Batch, directory: ClusterDir, name: str) -> str:
+    """The scheduler's job script. It has the workers' directives, but not their resources."""
+    shared = (_WORKER_RESOURCES.sub("", line).strip() for line in profile.directives)
+    directives = [*filter(None, shared), *profile.scheduler_directives]
+    if sets_memory(profile.directives) and not sets_memory(directives):
+        directives.append(f"--mem-per-cpu={_MEMORY}")  # This site may refuse --mem.
+    options = job_options(profile.model_copy(update={"directives": directives}), directory)
+    options.update(job_name=name, walltime=profile.scheduler_walltime, cores=1, memory=_MEMORY)
+    folder = shlex.quote(str(directory.path))
+    lines = [
+        "#!/usr/bin/env bash",
+        job_class(profile)(**options).job_header,
+        *options["job_script_prologue"],
+        f"exec {profile.python_command} -m sweep.clusters.daemon.main job {folder}\n",
+    ]
+    return "\n".join(lines)
 
 
 class _SchedulerJob(Batch):
@@ -52,18 +76,8 @@ class _SchedulerJob(Batch):
             lock.record_end(job_ref.store, status, "stalled")
 
     def _submit(self) -> str:
-        own = {"job_name": self._job_name, "walltime": self.profile.scheduler_walltime}
-        options: dict[str, Any] = (
-            job_options(self.profile, self.directory) | own | {"cores": 1, "memory": _MEMORY}
-        )
-        folder = shlex.quote(str(self.directory.path))
-        script = [
-            "#!/usr/bin/env bash",
-            job_class(self.profile)(**options).job_header,
-            *options["job_script_prologue"],
-            f"exec {self.profile.python_command} -m sweep.clusters.daemon.main job {folder}\n",
-        ]
-        return call("sbatch", "--parsable", feed="\n".join(script)).strip().partition(";")[0]
+        script = scheduler_script(self.profile, self.directory, self._job_name)
+        return call("sbatch", "--parsable", feed=script).strip().partition(";")[0]
 
 
 class JobSubmitter(_SchedulerJob):

@@ -27,7 +27,6 @@ _FRAGMENTS, _COLUMNS = 64, 96
 def sift_descriptors(image: ArrayLike) -> FloatArray:
     """OpenCV's SIFT descriptors (keypoint, 128), sorted by value; (0, 128) if there are none."""
     pixels = np.clip(np.rint(_grey(image)), 0, 255).astype(np.uint8)
-    cv2.setNumThreads(1)  # Images are spread over workers already.
     keypoints, descriptors = cv2.SIFT.create().detectAndCompute(pixels, None)
     if not keypoints:
         return np.empty((0, 128), np.float32)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import sweep
 from sweep import bundled, cli, clusters
-from sweep.clusters import batch, machine, profiles, tls
+from sweep.clusters import batch, machine, profiles, scheduler_job, tls
 from sweep.clusters.daemon.state import ClusterDir
 from sweep.engine.spec.documents import parse_yaml
 from sweep.errors import ClusterError, SpecError
@@ -25,7 +25,7 @@ def test_init_writes_a_valid_profile_that_shows_every_key(kind, tmp_path, monkey
     assert profiles.find(kind).source == str(tmp_path / f"{kind}.yaml")
 
     keys = set(profiles.KINDS[kind].model_fields) - (
-        {"scheduler_walltime"} if kind == "pbs" else set()
+        {"scheduler_walltime", "scheduler_directives"} if kind == "pbs" else set()
     )
     starts = (*(f"# {key}:" for key in keys), "#   - ")
     lines = bundled.cluster_files()[kind].read_text().splitlines()
@@ -52,6 +52,7 @@ def test_init_writes_a_valid_profile_that_shows_every_key(kind, tmp_path, monkey
         (SLURM | {"directives": ["--qos=a\ntouch b"]}, "directives: should be one line"),
         (SLURM | {"directives": ["--clusters=a,b"]}, "directives: --clusters should name one"),
         (SLURM | {"kind": "pbs", "scheduler_walltime": "1:00:00"}, "only on SLURM"),
+        (SLURM | {"scheduler_directives": ["-p cpu"]}, "Set scheduler_walltime too"),
         (SLURM | {"setup": ["export AWS_SECRET_ACCESS_KEY=hunter2"]}, "setup: holds a secret"),
         (SSH | {"hosts": ["-oProxyCommand=id"]}, "hosts: should be one word"),
         (SSH | {"hosts": []}, "hosts: list should have at least 1"),
@@ -154,3 +155,34 @@ def test_paths_in_a_job_script_stay_text(kind, tmp_path):
     assert f"--certificate={odd}/cluster.pem" in arguments
     assert "--lifetime=3300" in arguments
     assert list(tmp_path.iterdir()) == [odd]
+
+
+@pytest.mark.parametrize(
+    ("keys", "workers", "scheduler"),
+    [
+        ({}, ["--mem=4G"], ["--mem=4G"]),
+        ({"skip_directives": ["--mem"]}, [], []),
+        ({"directives": ["--mem-per-cpu=2G"]}, ["--mem-per-cpu=2G"], ["--mem-per-cpu=4G"]),
+        (
+            {"directives": ["--gres gpu:1 --qos=low", "--mem-per-gpu 9G"]},
+            ["--gres gpu:1 --qos=low", "--mem-per-gpu 9G"],
+            ["--qos=low", "--mem-per-cpu=4G"],
+        ),
+        (
+            {"directives": ["-G2", "--gpus-per-node=2"], "scheduler_directives": ["-p cpu"]},
+            ["--mem=4G", "-G2", "--gpus-per-node=2"],
+            ["--mem=4G", "-p cpu"],
+        ),
+    ],
+)
+def test_memory_is_requested_once_and_a_scheduler_takes_no_gpu(keys, workers, scheduler, tmp_path):
+    def requests(script):
+        always = "-J", "-n", "-t", "--cpus-per-task", "--output"
+        lines = [line[8:] for line in script.splitlines() if line.startswith("#SBATCH ")]
+        return [line for line in lines if not line.startswith(always)]
+
+    profile = profiles.parse(SLURM | keys | {"scheduler_walltime": "1:00:00"}, "lab.yaml")
+    directory = ClusterDir(tmp_path)
+    job = batch.job_class(profile)(**batch.job_options(profile, directory))
+    assert requests(job.job_header) == workers
+    assert requests(scheduler_job.scheduler_script(profile, directory, "name")) == scheduler

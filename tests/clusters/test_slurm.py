@@ -57,7 +57,8 @@ def wait_for_empty_queue(node):
 
 def test_workers_retire_and_are_replaced(node, assert_as_local):
     # A job works for 4 s, which is too short for all 12 blocks.
-    profile = node.write("slurm.yaml", **PROFILE | {"walltime": "00:00:05"})
+    keys = {"walltime": "00:00:05", "directives": ["--mem-per-cpu=2G"]}
+    profile = node.write("slurm.yaml", **PROFILE | keys)
     node.sweep("run", node.toy([1], parts=12, pause=0.7), "--cluster", profile)
     assert len(submitted(node)) > 1
     wait_for_empty_queue(node)

@@ -193,7 +193,7 @@ def test_what_cannot_be_keyed_is_refused(value, message):
             stage(value)
 
 
-@pytest.mark.parametrize("package", ["pillow", "opencv-python-headless"])
+@pytest.mark.parametrize("package", ["pillow", "opencv"])
 def test_a_worker_with_another_image_library_is_refused(tmp_path, package):
     assert versions()["pillow"] == PIL.__version__
     store = Store.at(tmp_path / "s.zarr")

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
 
+from dask.task_spec import List, Task, TaskRef
+
 from sweep.errors import ClusterError
 
 POLL_SECONDS = 0.25
@@ -35,14 +37,14 @@ class Executor(Protocol):
         """How many calls can run at once."""
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
-        """Queue calls, to start in this order. Each comes after those that it waits for."""
+        """Queue calls, to start in this order. A call must follow the calls that it waits for."""
 
     def finished(self) -> Iterator[tuple[Call, Any]]:
         """The calls that end within `POLL_SECONDS`, each with its value or its exception."""
 
 
 class Threads:
-    """Always starts the earliest call that is ready, which keeps few values alive."""
+    """Runs calls on threads. The earliest ready call goes first, so few values stay in memory."""
 
     def __init__(self, pool: Pool, threads: int) -> None:
         self._pool, self.threads, self._order = pool, threads, count()
@@ -78,8 +80,23 @@ class Threads:
                     heapq.heappush(self._ready, entry)
 
 
+class _QueuedTask(Task):
+    """A task that waits in the scheduler's queue for the first free worker.
+
+    Dask would otherwise send it to a worker that ran its inputs, although the inputs' values are
+    in the store, where every worker can read them.
+    """
+
+    @property
+    def data_producer(self) -> bool:
+        return True
+
+
 class Dask:
-    """For use in the scheduler's own process. A function is also given a list to wait for."""
+    """Runs calls as Dask tasks, from within the scheduler's own process.
+
+    Each function receives one extra argument: the results of the calls that it waited for.
+    """
 
     def __init__(self, scheduler: Any, client: Any) -> None:
         self._scheduler, self._client = scheduler, client
@@ -91,7 +108,6 @@ class Dask:
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
         from dask.base import annotate
-        from dask.task_spec import List, Task, TaskRef
         from distributed import span
 
         # A key is never reused: Dask would answer with the old task's result, or its error.
@@ -105,9 +121,7 @@ class Dask:
 
         def task(call: Call) -> Task:
             after = List(*(TaskRef(keys[source]) for source in call.after))
-            # So marked, a task waits in the scheduler's queue for the first free worker. Otherwise
-            # it would go to one that ran its inputs, though those lie in the store.
-            return Task(keys[call], call.function, *call.args, after, _data_producer=True)
+            return _QueuedTask(keys[call], call.function, *call.args, after)
 
         futures = []  # Dask forgets a task that has no future, even if a later batch reads it.
         for (_, stage), layer in sorted(layers.items(), key=lambda item: item[0][0]):
@@ -125,7 +139,8 @@ class Dask:
             yield self._outcomes.get(timeout=POLL_SECONDS)
 
     async def _collect(self, call: Call, future: Any) -> None:
-        # Not `as_completed`, which loses a future that finishes, dies with its worker, then fails.
+        # Dask's `as_completed` would lose a task that finishes, is lost with its worker, and then
+        # fails when it is run again.
         try:
             outcome = await self._client.gather(future, asynchronous=True)
         except Exception as error:

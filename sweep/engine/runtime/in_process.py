@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from sweep.engine.graph.experiment import Mosaic
 from sweep.engine.graph.stacks import Stack, pieces, require_rows
@@ -21,6 +18,7 @@ from sweep.engine.runtime.evaluate import Cache, compute
 from sweep.engine.runtime.executors import Call, Threads
 from sweep.engine.runtime.ingest import import_all
 from sweep.engine.runtime.layout import arrange, cells_of, point_reader
+from sweep.engine.runtime.thread_limit import one_thread
 from sweep.engine.store import codec
 from sweep.engine.store.chunks import fill_value
 
@@ -70,7 +68,7 @@ def evaluate(
     nodes = [node for node in walk(roots, is_cached) if not slots[node.key]]
     check_unchanged(nodes)
     # As on a worker: the threads are ours, and sums come in the same order.
-    with _thread_pools(len(sys.modules)).limit(limits=1), ThreadPoolExecutor(threads) as pool:
+    with one_thread(), ThreadPoolExecutor(threads) as pool:
         size = 0.0
         for node, value in import_all([n for n in nodes if n.stage.kind == "imported"], _alone):
             if (size := size + (node.cost.disk if node.cost else 0)) <= KEPT_IMPORT_BYTES:
@@ -144,9 +142,3 @@ def dataset(
 
 def _alone(node: Node) -> Any:
     return compute(node, _alone)
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(_modules: int) -> ThreadpoolController:
-    """Finding the libraries takes milliseconds, and only an import can add one."""
-    return ThreadpoolController()

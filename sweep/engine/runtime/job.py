@@ -21,7 +21,7 @@ from sweep.errors import ClusterError, DamageError, SpecError
 
 #: What machines must agree on, and a result records.
 _PACKAGES = ["rfsweep", "numpy", "numba", "scipy", "scikit-learn", "zarr", "distributed"]
-_PACKAGES += ["opencv-python-headless", "pillow"]
+_PACKAGES += ["pillow"]
 
 
 @dataclass(frozen=True)
@@ -111,4 +111,7 @@ class JobRef:
 
 @cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+    import cv2  # OpenCV is installed under any of four names, so ask the module itself.
+
+    installed = {name: version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), **installed, "opencv": cv2.__version__}

@@ -80,9 +80,8 @@ def _start(
         if not detach and any(
             s.attrs["headline"] or not graph_of(s).chunk_writers for s in plan.outdated
         ):
-            with suppress(ImportError):  # The command may have barred the last.
-                for module in "xarray", "zarr", "dask.array":
-                    import_module(module)
+            for module in "xarray", "zarr", "dask.array":
+                import_module(module)
 
     with ExitStack() as stack, ExitStack() as claim:
         claim.enter_context(lock.claim(store, status))

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from sweep.engine.graph.stages import Node, Nodes, content_key
 from sweep.engine.graph.tasks import Task, block_path, graph_of, stored_inputs
 from sweep.engine.runtime.crash_isolation import Guard, attempt
@@ -18,6 +16,7 @@ from sweep.engine.runtime.evaluate import compute, compute_all, from_store
 from sweep.engine.runtime.ingest import delete_upload, with_upload
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError, cells_of
+from sweep.engine.runtime.thread_limit import one_thread_per_task
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import codec
 from sweep.engine.store.chunks import is_sound
@@ -45,6 +44,7 @@ def run_task(job_ref: JobRef, keys: str, is_pack: bool, *_: object) -> Report:
     task = Task(tuple(job.nodes[key] for key in keys.split()), (), is_pack)
     sources = (source for node in task.nodes for source in node.inputs)
     with (
+        one_thread_per_task(),
         attempt(job_ref.store, job_ref.run, content_key(keys)) as guard,
         _repairing(job_ref, sources),
     ):
@@ -100,9 +100,8 @@ def _join(job_ref: JobRef) -> Job:
 @lru_cache(maxsize=2)
 def _job(job_ref: JobRef) -> Job:
     job = job_ref.load(_name())
-    # Dask runs a task on each core. SciPy brings a second BLAS, which must be loaded to be limited.
+    # SciPy brings a second BLAS, whose threads can be limited only once it is loaded.
     importlib.import_module("scipy.linalg")
-    threadpool_limits(1)
     return job
 
 

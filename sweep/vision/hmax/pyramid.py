@@ -47,7 +47,6 @@ class Pyramid:
 
     def c1(self, image: FloatArray) -> list[FloatArray]:
         """A (y, x, channel) band for each size of a grey (y, x) or RGB (y, x, 3) image."""
-        cv2.setNumThreads(1)  # Images are spread over workers already.
         planes = image if image.ndim == 2 else cv2.transform(image, OPPONENTS)
         bands = []
         for size in self.image_sizes_px:
