@@ -3,7 +3,7 @@
     python tests/results/null_studies.py [STUDIES] [DESIGN ...]
 
 Every study draws new images, people and subjects, and has three arms. Arms `a` and `b` are equally
-good by symmetry, and `c` is better. A design is one sweep with an axis of studies, which runs on a
+good by symmetry, and `c` is better. A design is a sweep with an axis of studies, which runs on a
 cluster and is read with `sweep.compare` and `sweep export`, as a user would read it.
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from click.testing import CliRunner
 from distributed import Client
 from PIL import Image
 from scipy import stats
@@ -21,6 +22,8 @@ from scipy import stats
 import sweep
 from sweep.cli import sweep as command
 
+#: The studies in one sweep. More would make its images large.
+BATCH = 25
 ARMS = ["a", "b", "c"]
 SPLITS = {"split": {"range": 10}}
 SELECT = {"grid": {"alpha": [0.01, 1, 100], "split": {"range": 5}}, "select": {"over": "alpha"}}
@@ -218,11 +221,11 @@ DESIGNS = {
 MEASURES = {"equilibrium": "equilibrium_accuracy", "held out": "held_out_aprime", "r over": "r"}
 
 
-def run_design(name, studies, folder, run):
-    """The rates of one design, as fractions of its studies. `run` is `sweep.run`, or like it."""
-    spec = DESIGNS[name](np.random.default_rng(list(name.encode())), studies, folder)
-    store = folder / "studies.zarr"
-    result = run({"sweeps": {"studies": spec}}, store)["studies"]
+def run_batch(name, batch, studies, folder, run):
+    """What each of some studies concluded. `run` is `sweep.run`, or a function like it."""
+    spec = DESIGNS[name](np.random.default_rng([batch, *name.encode()]), studies, folder)
+    store, seed = folder / "studies.zarr", {} if "seeds" in name else {"seed": batch}
+    result = run(seed | {"sweeps": {"studies": spec}}, store)["studies"]
     measure = next((own for word, own in MEASURES.items() if word in name), None)
     measure = measure or result.attrs["headline"][0]
     axis = next(own for own in ("arm", "test_condition", "mask", "condition") if own in result.dims)
@@ -233,40 +236,58 @@ def run_design(name, studies, folder, run):
         if "two stores" not in name:
             return sweep.compare(result, {axis: [first, b]}, variable=measure, over=over)
         alone = spec | {"grid": spec["grid"] | {"arm": [b]}}
-        other = run({"sweeps": {"b": alone}}, folder / "other.zarr")["b"]
+        other = run(seed | {"sweeps": {"b": alone}}, folder / "other.zarr")["b"]
         return sweep.compare(result.sel(arm=first, drop=True), against=other.squeeze("arm", True))
 
     repeats = [dim for dim in result.attrs["replicates"] if dim in result[measure].dims]
-    items = "identity" if axis != "arm" else "image"
+    items = "image" if axis == "arm" else "identity"
     options = [f"--mean={dim}" for dim in (*repeats, items)] + [f"--over={dim}" for dim in over]
     table = folder / "means.csv"
     arguments = ["export", str(store), "studies", f"--var={measure}", f"--out={table}", *options]
-    command.main(arguments, standalone_mode=False)
-    means = pd.read_csv(table).query(f"{axis} != @c")
-    # The true score is known only as the mean of all the studies.
-    truth = means[measure].mean()
-    rates = {
-        "rejected": (compared(a).p < 0.05).mean(),
-        "covered": (
-            (means[f"{measure}_low"] <= truth) & (truth <= means[f"{measure}_high"])
-        ).mean(),
-        "power": ((better := compared(c)).p.lt(0.05) & (better.difference > 0)).mean(),
+    CliRunner().invoke(command, arguments, catch_exceptions=False)
+    means, better = pd.read_csv(table).loc[lambda rows: rows[axis] == a], compared(c)
+    found = {
+        "score": means[measure],
+        "low": means[f"{measure}_low"],
+        "high": means[f"{measure}_high"],
+        "null_p": compared(a).p,
+        "gain": better.difference,
+        "gain_p": better.p,
     }
-    # No test can do better than one that knows the true standard error.
-    distance = better.difference.mean() / better.difference.std()
-    rates["best power"] = stats.norm.cdf(distance - stats.norm.ppf(0.975))
     if name.endswith("fixed test set"):
         gaps = (result.correct.sel(arm=c) - result.correct.sel(arm=b)).to_numpy()
-        z = gaps.sum(axis=1) / np.sqrt(abs(gaps).sum(axis=1))
-        rates["McNemar"] = (z > stats.norm.ppf(0.975)).mean()
-    return rates
+        found["mcnemar_z"] = gaps.sum(axis=1) / np.sqrt(abs(gaps).sum(axis=1))
+    return pd.DataFrame({column: np.asarray(values) for column, values in found.items()})
+
+
+def rates(studies):
+    """The shares of the studies that rejected the null, covered the truth and found the gain."""
+    # The true score is known only as the mean of all the studies.
+    truth, critical = studies.score.mean(), stats.norm.ppf(0.975)
+    found = {
+        "rejected": (studies.null_p < 0.05).mean(),
+        "covered": ((studies.low <= truth) & (truth <= studies.high)).mean(),
+        "power": ((studies.gain_p < 0.05) & (studies.gain > 0)).mean(),
+        # The power of a test that is told the true standard error.
+        "ideal power": stats.norm.cdf(studies.gain.mean() / studies.gain.std() - critical),
+    }
+    if "mcnemar_z" in studies:
+        found["McNemar's power"] = (studies.mcnemar_z > critical).mean()
+    return found
+
+
+def main(count=1000, *words):
+    client = Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address=None)
+    run = partial(sweep.run, client=client, progress=False)
+    for name in (name for name in DESIGNS if any(word in name for word in words or [""])):
+        batches = []
+        for batch in range(int(count) // BATCH):
+            with tempfile.TemporaryDirectory() as scratch:
+                batches.append(run_batch(name, batch, BATCH, Path(scratch), run))
+        found = rates(pd.concat(batches))
+        print(name, ", ".join(f"{key} {rate:.1%}" for key, rate in found.items()), sep=": ")
+    client.close()
 
 
 if __name__ == "__main__":
-    count, words = int(sys.argv[1]) if sys.argv[1:] else 1000, sys.argv[2:] or [""]
-    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
-        for design in (name for name in DESIGNS if any(word in name for word in words)):
-            with tempfile.TemporaryDirectory() as scratch:
-                runner = partial(sweep.run, client=client, progress=False)
-                rates = run_design(design, count, Path(scratch), runner)
-            print(design, ", ".join(f"{key} {rate:.1%}" for key, rate in rates.items()), sep=": ")
+    main(*sys.argv[1:])
