@@ -3,6 +3,7 @@
 import importlib
 import os
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
@@ -27,7 +28,20 @@ WAYS = {
     "default": "def f(x, *, gain=NUMBER): return x * gain",
     "closure": "f = (lambda gain: lambda x: x * gain)(NUMBER)",
     "partial": "f = functools.partial(lambda gain, x: x * gain, NUMBER)",
-    "globals": "G = NUMBER\ndef f(x): return x * globals()['G']",
+    "lambdas": "g, f = lambda x: 0, (lambda: lambda x: x * NUMBER)()",
+    "no source": "exec('def f(x): return x * [NUMBER, 0][:1][0]')",
+    "getattr": {
+        "own.py": "import gains\ndef f(x): return x * getattr(gains, 'G')",
+        "gains.py": "G = NUMBER",
+    },
+    "module passed on": "import helper\ndef g(m): return m.gain()\ndef f(x): return x * g(helper)",
+    "class inside": """
+        G = NUMBER
+        def f(x):
+            class Inner:
+                gain = G
+            return x * Inner.gain
+    """,
     "neighbour": "import helper\ndef f(x): return x * helper.gain()",
     "sys.path": ON_PATH + "from deep import gain\ndef f(x): return x * gain()",
     "no __init__": "import lib.deep\ndef f(x): return x * lib.deep.gain()",
@@ -38,11 +52,10 @@ WAYS = {
         spec.loader.exec_module(m)
         def f(x): return x * m.gain()
     """,
-    "import inside": ON_PATH + "def f(x):\n    from deep import gain\n    return x * gain()",
-    "package inside": {
-        "own.py": "def f(x):\n    import pack.outer as outer\n    return x * outer.gain()",
+    "package": {
+        "own.py": "import pack.outer\ndef f(x): return x * pack.outer.gain()",
         "pack/__init__.py": "",
-        "pack/outer.py": "def gain():\n    from . import inner\n    return inner.G",
+        "pack/outer.py": "from . import inner\ndef gain(): return inner.G",
         "pack/inner.py": "G = NUMBER",
     },
     "module state": {
@@ -78,6 +91,15 @@ WAYS = {
         "own.py": "import numba, fast\n@numba.njit\ndef f(x): return x * fast.gain()",
         "fast.py": "import numba\nG = NUMBER\n@numba.njit(cache=True)\ndef gain(): return G",
     },
+    "numba types": """
+        import numba
+        cut = numba.njit('i8(i8)')(lambda x: x * NUMBER)
+        fixed = numba.vectorize(['f8(f8)'])(lambda x: x + 0.5)
+        free = numba.vectorize(lambda x: x)
+        @numba.guvectorize(['f8[:], f8[:]'], '(n)->()')
+        def first(row, out): out[0] = row[0]
+        def f(x): return cut(free(fixed(first([x, 0.0]))))
+    """,
     "class": """
         class Level(enum.Enum):
             HIGH = NUMBER
@@ -124,16 +146,19 @@ def test_an_edit_changes_the_key_and_reaches_a_worker_without_the_files(tmp_path
     folder = tmp_path / "code"
     old, again, new = (node_of(write(folder, WAYS[way], number)) for number in (3, 3, 4))
     assert old.key == again.key != new.key
-    check_unchanged([old, new])
     sent = [shipping.dumps(node) for node in (old, new)]
     shutil.rmtree(folder)
 
     def on_worker():
-        return [node.stage.function(2) for node in [*map(pickle.loads, sent)]]
+        # The driver of a search makes keys from code that it was sent.
+        nodes = [*map(pickle.loads, sent)]
+        return [(node.stage(2).key, node.stage.function(2)) for node in nodes]
 
-    assert client.submit(on_worker, pure=False).result() == [6, 8]
+    assert client.submit(on_worker, pure=False).result() == [(old.key, 6), (new.key, 8)]
     if way != "numba":  # It would write its cache beside the files.
         assert [value(old), value(new)] == [6, 8]
+    if way != "module state":  # Use changes no key, unless the function itself changes a global.
+        check_unchanged([old, new])
 
 
 def test_keys_are_the_same_in_another_process(tmp_path):
@@ -148,15 +173,117 @@ def test_keys_are_the_same_in_another_process(tmp_path):
     assert theirs.decode().split() == [node_of(path).key for path in paths]
 
 
-def test_comments_moves_and_unread_code_change_no_key(tmp_path):
-    way = "import helper\nclass A: pass\ndef f(x): return A, helper.gain()"
-    edited = {"own.py": f"# Note\n\n{way}\ndef g(): pass", "helper.py": f"\n{HELPER}OTHER = 1"}
+def test_comments_layout_moves_and_unread_code_change_no_key(tmp_path):
+    way = """
+        import helper, logging
+        log = logging.getLogger(__name__)
+        @dataclasses.dataclass
+        class A:
+            size: int = 1
+        g, h = lambda: 1, lambda: 2
+        def f(x):
+            try: return A, helper.gain(), log, h, x.mean
+            except KeyError: pass
+    """
+    edited = """
+        import helper, logging
+        log, mean = logging.getLogger(__name__), iter([])
+        # A comment
+        @dataclasses.dataclass
+        class A:
+            size: int = (1)
+        h = lambda: 2
+        def f(x):
+            "A docstring."
+            try:
+                return (A, helper.gain(),  # Another
+                        log, h, x.mean)
+            except KeyError:
+                pass
+    """
+    edited = {"own.py": edited, "helper.py": f"\n{HELPER}OTHER = 1"}
     assert node_of(write(tmp_path / "a", way)).key == node_of(write(tmp_path / "b", edited)).key
+
+
+def test_a_file_that_was_edited_after_it_was_read_does_not_lend_its_key(tmp_path):
+    stale = load_module(write(tmp_path, WAYS["constant"], 71))
+    fresh = node_of(write(tmp_path, WAYS["constant"], 72))
+    assert sweep.stage()(stale.f)(2).key != fresh.key
+
+
+def test_the_layout_of_a_notebooks_cell_changes_no_key():
+    shell = pytest.importorskip("IPython.core.interactiveshell").InteractiveShell
+    script = (
+        f"from {shell.__module__} import InteractiveShell; import sys; shell = InteractiveShell()\n"
+        "for cell in sys.argv[1:]: shell.run_cell(cell).raise_error()"
+    )
+    cell = "import math, sweep\n@sweep.stage()\ndef f(x):\n try:{}\n finally: x\nprint(f(1).key)"
+    bodies = " return math.sin(x)", " # Note\n  return math.sin(\nx)", " return math.cos(x)"
+    keys = subprocess.check_output([sys.executable, "-c", script, *map(cell.format, bodies)])
+    first, same, other = keys.split()
+    assert first == same != other
+
+
+def test_a_numba_functions_types_are_in_its_key(tmp_path):
+    way = "import numba\nf = numba.njit(NUMBER)(lambda x: x)"
+    types = "", "'i8(i8)'", "'f4(f4)'"
+    assert len({node_of(write(tmp_path, way, each)).key for each in types}) == 3
+
+
+def test_a_torch_tensor_counts_by_its_values(tmp_path):
+    torch = pytest.importorskip("torch")
+    way = """
+        import torch
+        torch.manual_seed(0)
+        MEAN, DEVIATION = torch.tensor([[1.0, 2], [NUMBER, 4]])[:, :, None]
+        NETWORK = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).eval()
+        @torch.no_grad()
+        def f(x): return NETWORK, MEAN, x * DEVIATION[0].item()
+    """
+    old, again, new = (node_of(write(tmp_path, way, number)) for number in (3, 3, 4))
+    assert old.key == again.key != new.key
+    arrived = pickle.loads(shipping.dumps(new))
+    assert (arrived.stage(2).key, value(arrived)[-1]) == (new.key, 8)
+
+    def tensors():
+        eye = torch.eye(2)
+        yield from (eye, eye.flatten(), eye.double(), eye.numpy(), torch.nn.Parameter(eye))
+        for each in eye + 1, eye + 2:
+            yield from (each.bfloat16(), each.to_sparse(), each.requires_grad_())
+
+    kept, stage = [*tensors(), *tensors()], sweep.stage()(len)
+    keys = [stage(tensor).key for tensor in kept]
+    assert keys[:11] == keys[11:]
+    assert len({*keys}) == 11
+
+
+def test_an_installed_model_or_stage_counts_by_its_packages_code(tmp_path, monkeypatch):
+    models = """
+        import sweep
+        from ourlab import gains
+        def retina(image): return image[0] * gains.G
+        @sweep.stage()
+        def scaled(x): return x * gains.G
+    """
+    files = {"ourlab/__init__.py": "", "ourlab/models.py": models, "ourlab/gains.py": "G = NUMBER"}
+    write(folder := tmp_path / "site-packages", files)
+    monkeypatch.syspath_prepend(folder)
+    installed = importlib.import_module("ourlab.models")
+    params = {"features": installed.retina, "classes": 2, "width_px": 9}
+    spec = {"sweeps": {"it": {"experiment": "categorization", "images": "demo", "params": params}}}
+    models, stages = [], []
+    for number in 3, 3, 4:
+        write(folder, files, number)
+        models += sweep.plan(spec, tmp_path / "s.zarr").sweeps[0].point_keys
+        stages.append(installed.scaled(2).key)
+    assert models[0] == models[1] != models[2]
+    assert stages[0] == stages[1] != stages[2]
+    assert value(pickle.loads(shipping.dumps(installed.scaled(2)))) == 6
 
 
 def test_two_folders_keep_their_own_helpers_and_leave_the_process_as_it_was(tmp_path):
     path = sys.path[:]
-    modules = [load_module(write(tmp_path / str(n), WAYS["import inside"], n)) for n in (3, 4)]
+    modules = [load_module(write(tmp_path / str(n), WAYS["sys.path"], n)) for n in (3, 4)]
     assert [module.f(1) for module in modules] == [3, 4]
     assert sys.path == path
     assert "deep" not in sys.modules
@@ -164,14 +291,13 @@ def test_two_folders_keep_their_own_helpers_and_leave_the_process_as_it_was(tmp_
 
 def test_an_imported_module_is_keyed_and_shipped_too(tmp_path, monkeypatch, client):
     source = """
-        import functools
+        import functools, imported_twin
         G = 3
         class Box:
             @functools.cache
             def get(self): return G
         def f(x):
-            from imported_twin import ONE
-            return x * Box().get() * ONE
+            return x * Box().get() * imported_twin.ONE
     """
     write(tmp_path, {"imported_here.py": source, "imported_twin.py": "ONE = 1"})
     monkeypatch.syspath_prepend(tmp_path)
@@ -200,7 +326,7 @@ def test_a_notebooks_stage_follows_the_cells_that_run_after_it():
 
 
 def test_an_error_in_a_shipped_helper_names_its_file_and_line(tmp_path):
-    node = node_of(write(tmp_path, WAYS["import inside"], "1 / 0"))
+    node = node_of(write(tmp_path, WAYS["sys.path"], "1 / 0"))
     with pytest.raises(ZeroDivisionError) as caught:
         value(pickle.loads(shipping.dumps(node)))
     assert describe(caught.value).endswith("(deep.py, line 4)")
@@ -213,6 +339,11 @@ def test_an_error_in_a_shipped_helper_names_its_file_and_line(tmp_path):
         ("R = np.random.default_rng(0)\ng = lambda: R\ndef f(x): g()", "g > R is a random.*rng"),
         ("def f(x): importlib.import_module('helper')", "`import_module`.*top of the file"),
         (f"def f(x):\n    {ON_PATH}    import deep", "`sys.path`.*top of the file"),
+        ("def f(x):\n    import helper", "your module `helper`.*top of the file"),
+        ("exec('def f(x): from lib.deep import gain')", "your module `lib.deep`"),
+        ("def f(x):\n    from . import inner", "your module `.`"),
+        ("G = 1\ndef f(x): return globals()['G']", "calls `globals`"),
+        ("sys.exit(0)", r"\(own.py, line 2\). Remove the call of `sys.exit`"),
         ("@sweep.stage\ndef f(x): pass", r"@sweep.stage\(\) \(own.py, line 2\)"),
     ],
 )
@@ -248,3 +379,46 @@ def test_an_experiment_may_choose_its_helper_by_name(tmp_path):
         return value(planned.points[0][0])
 
     assert [gain(3), gain(4)] == [3, 4]
+
+
+def test_a_model_that_exits_is_an_error(tmp_path):
+    path = write(tmp_path, "@sweep.model\ndef f(image): sys.exit(0)")
+    with pytest.raises(SpecError, match=r"\(own.py, line 3\). Remove the call of `sys.exit`"):
+        sweep.features([[[0, 1], [2, 3]]], features=path)
+
+
+def test_a_pool_of_processes_in_a_stage_is_given_a_remedy(tmp_path, client):
+    source = """
+        import multiprocessing
+        @sweep.stage()
+        def total():
+            with multiprocessing.Pool(1) as pool:
+                return {"y": sum(pool.map(abs, [1, -1]))}
+        own = sweep.experiment(sweep.Parameters)(lambda p, context: total())
+    """
+    spec = {"sweeps": {"own": {"experiment": write(tmp_path, source)}}}
+    with pytest.raises(sweep.SweepError, match=r"own.py, line 6.*Use a plain loop"):
+        sweep.run(spec, tmp_path / "s.zarr", client=client, progress=False)
+
+
+def test_a_new_store_gets_none_of_the_values_that_workers_hold(tmp_path, run_here):
+    number, store = tmp_path / "number.txt", tmp_path / "s.zarr"
+    block = sweep.stage()(lambda: int(number.read_text()))
+    loaded = sweep.stage(kind="prepared")(lambda: int(number.read_text()))
+    both = sweep.stage()(lambda block, loaded: {"block": block, "loaded": loaded})
+    own = sweep.experiment(sweep.Parameters)(lambda p, context: both(block(), loaded()))
+    for expected in 3, 4:
+        number.write_text(str(expected))
+        result = run_here({"sweeps": {"own": {"experiment": own}}}, store)["own"]
+        assert (result.block.item(), result.loaded.item()) == (expected, expected)
+        shutil.rmtree(store)
+
+
+def test_a_script_may_use_its_model_on_the_second_line_of_a_statement(tmp_path):
+    source = """
+        @sweep.model
+        def rows(image): return image.mean(axis=1)
+        found = max(0,
+            sweep.evaluate("categorization", images="demo", classes=2, features=rows).accuracy)
+    """
+    assert runpy.run_path(str(write(tmp_path, source)), run_name="__main__")["found"] > 0.5

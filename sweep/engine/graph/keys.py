@@ -2,19 +2,22 @@
 
 `plain_key` is what stores hold for built-in stages, so its bytes must never change. It sees
 values and not their types: a list and a tuple are alike. `exact_key` tells every type apart,
-and follows a function into all that it reads.
+and follows a function, by its parsed source, into all that it reads.
 """
 
 import dataclasses
 import hashlib
+import logging
 import pickle
 import random
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -25,7 +28,7 @@ from pydantic import BaseModel
 
 from sweep.engine.spec import references
 from sweep.engine.spec.imports import is_ours, is_users_module
-from sweep.engine.spec.references import Reference
+from sweep.engine.spec.sources import source_of
 from sweep.engine.store.codec import plain
 from sweep.errors import SpecError
 
@@ -33,11 +36,9 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({tuple, list, dict})
 _CODE = FunctionType, type, ModuleType
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_CODE_FIELDS = ["code", "consts", "names", "varnames", "freevars", "cellvars", "exceptiontable"]
-_CODE_FIELDS += ["argcount", "posonlyargcount", "kwonlyargcount", "flags"]
 
 #: By `id`: each piece of code, kept so that its `id` is not reused, and its key.
-_code_keys: ContextVar[dict[int, tuple[Any, str]]] = ContextVar("code_keys")
+_code_keys: ContextVar[dict[tuple[Any, int], tuple[Any, str]]] = ContextVar("code_keys")
 
 
 class UnkeyableError(SpecError):
@@ -83,10 +84,35 @@ def exact_key(value: Any) -> str:
 
 def code_key(code: Any) -> str:
     """The key of a function, class or module, worked out once within `caching_code_keys`."""
+    return _once(_code_key, code)
+
+
+def package_key(function: Any) -> str | None:
+    """The digest of the installed package that defines a function, if a package does."""
+    name = str(getattr(function, "__module__", None)).partition(".")[0]
+    package = sys.modules.get(name)
+    if not package or is_ours(name) or name in sys.stdlib_module_names or is_users_module(package):
+        return None
+    return _once(_files_key, package)
+
+
+def _once(key: Callable[[Any], str], code: Any) -> str:
     known = _code_keys.get({})
-    if id(code) not in known:
-        known[id(code)] = code, _Walk(is_code=True).key(code)
-    return known[id(code)][1]
+    if (key, id(code)) not in known:
+        known[key, id(code)] = code, key(code)
+    return known[key, id(code)][1]
+
+
+def _code_key(code: Any) -> str:
+    return _Walk(is_code=True).key(code)
+
+
+def _files_key(package: ModuleType) -> str:
+    folders = getattr(package, "__path__", ())
+    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
+    if not folders and package.__file__:
+        files = [Path(package.__file__)]
+    return content_key([hashlib.sha256(file.read_bytes()).digest() for file in files])
 
 
 @contextmanager
@@ -136,8 +162,14 @@ class _Walk:
         self._inside: dict[int, int] = {}
 
     def key(self, value: Any) -> str:
+        # A module that is a stage's argument may be read in any way.
+        self._attributes = references.ModuleAttributes(every=isinstance(value, ModuleType))
         try:
-            return hashlib.sha256(_pack(["exact", self._form(value)])).hexdigest()[:32]
+            form = ["exact", self._form(value)]
+            while found := self._attributes.take():
+                form += self._named((name, vars(module)[name]) for module, name in found)
+                form += [self._numbered[id(module)][0] for module, _ in found]
+            return hashlib.sha256(_pack(form)).hexdigest()[:32]
         except RecursionError:
             raise UnkeyableError("is nested too deeply. Pass plainer values.") from None
 
@@ -148,14 +180,21 @@ class _Walk:
         if kind in _CONTAINERS and _SCALARS.issuperset(map(type, value)):
             if kind is not dict or _SCALARS.issuperset(map(type, value.values())):
                 return [kind.__name__, value]
+        elif isinstance(value, _CODE) and self._is_code:
+            return self._code(value)
         elif isinstance(value, _CODE):
-            return self._code(value) if self._is_code else ["code", code_key(value)]
+            return ["code", code_key(value), *self._package(value)]
         if id(value) in self._inside:
             return ["cycle", self._inside[id(value)]]
         self._inside[id(value)] = len(self._inside)
-        form = self._data(value)
+        form = self._data(value) + self._package(value)
         del self._inside[id(value)]
         return form
+
+    def _package(self, value: Any) -> list[str]:
+        """An installed function that is an argument may be a model, so its code counts too."""
+        is_function = not self._is_code and callable(value) and not isinstance(value, type)
+        return [key] if is_function and (key := package_key(value)) else []
 
     def _data(self, value: Any) -> list[Any]:
         kind = type(value)
@@ -172,8 +211,12 @@ class _Walk:
             members = sorted(_pack(self._form(member)) for member in value)
             return ["set", self._form(kind), members, self._form(getattr(value, "__dict__", None))]
         if kind is CodeType:
-            # Not its file or lines, so that comments and moves change nothing.
-            return ["bytecode", self._form([getattr(value, f"co_{f}") for f in _CODE_FIELDS])]
+            if source := source_of(value):
+                return ["source", source]
+            unplaced = value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+            return ["compiled", self._form(_reduce(unplaced))]
+        if isinstance(value, logging.Logger):
+            return ["logger"]  # Its name is often the module's, which depends on the file's place.
         if hasattr(kind, "__keyed_by__"):
             return ["keyed", self._form(kind), self._form(value.__keyed_by__())]
         if isinstance(value, Enum):
@@ -184,7 +227,7 @@ class _Walk:
             return self._sentinel(value)
         if place := references.library_constant(value):
             return ["constant", self._form(place)]
-        return ["object", self._form(references.unwrap(value) or _reduce(value))]
+        return ["object", self._form(references.unwrap(value) or _content(value))]
 
     def _code(self, value: FunctionType | type | ModuleType) -> list[Any]:
         if isinstance(value, ModuleType) and not is_users_module(value):
@@ -195,7 +238,8 @@ class _Walk:
             return ["again", self._numbered[id(value)][0]]
         self._numbered[id(value)] = len(self._numbered), value
         if isinstance(value, ModuleType):
-            return ["module", self._read(references.contents(vars(value)))]
+            self._attributes.add(value)
+            return ["module"]
         if parts := references.unwrap(value):
             return ["object", self._form(parts)]
         return self._class(value) if isinstance(value, type) else self._function(value)
@@ -206,14 +250,12 @@ class _Walk:
         return ["sentinel", self._numbered.setdefault(id(value), (len(self._numbered), value))[0]]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        if found := references.loaders(function):
-            raise UnkeyableError(
-                f"finds a module as it runs, by `{min(found)}`, so an edit to that module would "
-                "go unnoticed. Do that at the top of the file, or use an import statement."
-            )
+        if problem := references.hidden_read(function):
+            raise UnkeyableError(problem)
+        self._attributes.add(function)
         own = function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
         free = self._named(references.closure(function).items())
-        read = self._read(references.references(function))
+        read = self._named(references.globals_of(function).items())
         library = self._form(references.library_of(function))
         return ["function", library, function.__name__, self._form(own), free, read]
 
@@ -221,26 +263,18 @@ class _Walk:
         # Names such as `__slotnames__` are Python's notes, which come and go as a class is used.
         members = {
             name: member
-            for name, member in vars(kind).items()
-            if name != "_abc_impl"
+            for name, member in sorted(vars(kind).items())
+            if not name.startswith(("_abc_", "__annotat"))
             and (name[0] + name[-1] != "__" or callable(member) or isinstance(member, classmethod))
         }
         if issubclass(kind, Enum):
-            members |= kind.__members__
+            members = {**kind.__members__, **members}  # In the order in which they are listed.
         elif issubclass(kind, BaseModel):
             members |= kind.__private_attributes__
             for name, field in kind.model_fields.items():
                 members[name] = field.annotation, field.default, field.default_factory
-        # `load_module` puts a digest of the whole file after the hyphen.
-        name = f"{kind.__module__.rsplit('-', 1)[0]}:{kind.__qualname__}"
         ancestry = self._form((type(kind), *kind.__bases__))
-        return ["class", name, ancestry, self._named(members.items())]
-
-    def _read(self, found: Iterable[Reference]) -> list[Any]:
-        return self._named(
-            (name if isinstance(name, str) else name.name, value if is_whole else ...)
-            for _, name, value, is_whole in found
-        )
+        return ["class", kind.__name__, ancestry, self._named(members.items())]
 
     def _named(self, items: Iterable[tuple[str, Any]]) -> list[Any]:
         forms = []
@@ -251,6 +285,25 @@ class _Walk:
                 error.path = name, *error.path
                 raise
         return forms
+
+
+def _content(value: Any) -> Any:
+    """What stands for an object in its key. Some pickles hold an address or a serial number."""
+    kind = type(value)
+    if (numba := sys.modules.get("numba")) and isinstance(value, numba.types.Type):
+        return kind, str(value)
+    if hasattr(kind, "__dlpack__") and not isinstance(value, np.ndarray):
+        with suppress(TypeError, RuntimeError):  # A sparse array is pickled as its dense parts.
+            own = getattr(value, "__dict__", None), getattr(value, "requires_grad", None)
+            return kind, str(value.dtype), tuple(value.shape), _numbers(value), own
+    return _reduce(value)
+
+
+def _numbers(array: Any) -> Any:
+    """The values of any library's array, such as a torch tensor, as a NumPy array."""
+    with suppress(TypeError, RuntimeError, BufferError):
+        return np.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+    return np.array(array.tolist())  # It is on a GPU, or NumPy lacks its type.
 
 
 def _reduce(value: Any) -> Any:

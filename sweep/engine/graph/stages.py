@@ -15,6 +15,7 @@ from sweep.engine.graph.keys import (
     caching_code_keys,
     code_key,
     exact_key,
+    package_key,
     plain_key,
 )
 from sweep.engine.graph.keys import content_key as content_key
@@ -42,7 +43,7 @@ class Stage:
         update_wrapper(self, function, updated=())
         self.function, self.version, self.kind = function, version, kind
         self.is_stored = kind in ("stored", "imported")
-        named = function.func if isinstance(function, partial) else function
+        self._named = named = function.func if isinstance(function, partial) else function
         # The name is that of a folder in the store, so `<lambda>` loses its brackets.
         self.name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
 
@@ -81,7 +82,9 @@ class Stage:
             raise SpecError(f"in the stage {self.name}, {error}") from None
 
     def __keyed_by__(self) -> Any:
-        return self.name, self.version, self.kind, None if self.is_built_in else self.function
+        if self.is_built_in:
+            return self.name, self.version, self.kind, None
+        return self.name, self.version, self.kind, self.function, package_key(self._named)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Ours are found by name on a worker; a user's travel with their code.
@@ -92,14 +95,14 @@ def stage(version: int = 0, kind: Kind = "stored") -> Callable[[Callable[..., An
     """Make a pure function a stage: a step of an experiment, which is computed once and reused.
 
     Calling a stage computes nothing. It returns a node, whose key covers the arguments, the
-    function's code, and the helpers and globals that the code reads. A node that is passed to
+    function's source, and the helpers and globals that the code reads. A node that is passed to
     another stage arrives as its value.
 
     Parameters
     ----------
     version
         Raise it when the output changes for a reason that the key does not cover, such as a
-        file that the stage opens, or an upgrade of an installed package.
+        file that the stage opens, or an upgrade of a package that it calls.
     kind
         `stored`: computed once on a worker, and kept in the store. `imported`: the same, but
         computed on the submitting machine, which alone can see the user's files. `prepared`:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from zict import LRU
@@ -14,25 +15,26 @@ from zict import LRU
 from sweep.engine.graph.costs import CACHED_BYTES, PREPARED_BYTES
 from sweep.engine.graph.stacks import block_path, the_store
 from sweep.engine.graph.stages import Keyed, Node, Nodes
+from sweep.engine.spec.user_code import describe
 from sweep.engine.store.chunks import load_block
 from sweep.engine.store.objects import Store
-from sweep.errors import DamageError
+from sweep.errors import DamageError, SpecError
 
 Fetch = Callable[[Node], Any]
 
 
 class Cache(LRU[str, tuple[Any, float]]):
-    """Values and their sizes, by key. Keys name content, so an entry suits any store and run."""
+    """Values and their sizes, by key."""
 
     def __init__(self, most_bytes: float) -> None:
         super().__init__(most_bytes, {}, weight=lambda _, entry: entry[1])
 
-    def keep(self, node: Node, value: Any) -> None:
+    def keep(self, node: Node, value: Any, run: str = "") -> None:
         size: float = _bytes_in(value)
         if node.stage.kind == "prepared":
             # It may be any object, of a size that only its stage can estimate.
             size = min(max(size, node.cost.memory if node.cost else 0, PREPARED_BYTES / 8), self.n)
-        self[node.key] = value, size
+        self[run + node.key] = value, size
 
 
 _blocks, _prepared = Cache(CACHED_BYTES), Cache(PREPARED_BYTES)
@@ -58,7 +60,10 @@ def compute(node: Node, fetch: Fetch) -> Any:
 
     def call() -> Any:
         named = {name: value(argument) for name, argument in node.kwargs.items()}
-        return node.stage.function(*map(value, node.args), **named)
+        try:
+            return node.stage.function(*map(value, node.args), **named)
+        except SystemExit as error:
+            raise SpecError(f"{describe(error)}.") from None
 
     try:
         return call()
@@ -79,26 +84,31 @@ def compute_all(nodes: Sequence[Node], fetch: Fetch) -> Sequence[Any]:
     return together([[values[a.key] if isinstance(a, Node) else a for a in n.args] for n in nodes])
 
 
-def from_store(store: Store) -> Fetch:
-    """Fetch from a store's blocks, and keep what this process will soon need again."""
+def from_store(store: Store, run: str = "") -> Fetch:
+    """Fetch from a store's blocks, and keep what this process will soon need again in this run.
+
+    No value is shared with another run. A key does not cover everything, such as a file that a
+    stage opens, so another store, or a later run, may have another value under the same key.
+    """
+    run = f"{store.url} {run or uuid4().hex} "
 
     def fetch(node: Node) -> Any:
         if node.is_stored:
-            return _load(node, store)
+            return _load(node, store, run + node.key)
         if node.stage.kind == "inline":
             return store if node.stage is the_store else compute(node, fetch)
         with _preparing:
-            if node.key not in _prepared:
-                _prepared.keep(node, compute(node, fetch))
-            return _prepared[node.key][0]
+            if run + node.key not in _prepared:
+                _prepared.keep(node, compute(node, fetch), run)
+            return _prepared[run + node.key][0]
 
     return fetch
 
 
-def _load(node: Node, store: Store) -> Any:
-    if (entry := _blocks.get(node.key)) is None:
+def _load(node: Node, store: Store, key: str) -> Any:
+    if (entry := _blocks.get(key)) is None:
         try:
-            _blocks[node.key] = entry = load_block(store, block_path(node))
+            _blocks[key] = entry = load_block(store, block_path(node))
         except DamageError:
             store.delete(block_path(node))  # Once it is absent, the driver computes it again.
             raise

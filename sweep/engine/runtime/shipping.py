@@ -1,17 +1,18 @@
-"""Pickle users' code whole, for workers that cannot see their files.
+"""Pickle users' code by value with cloudpickle, for workers that cannot see their files.
 
-A worker gets an empty module for each of the user's, and each function fills in what it reads.
-None enters `sys.modules`, so runs with different versions of a file can share a worker.
+A worker gets an empty copy of each user's module, which is filled with what the functions read.
+No copy enters `sys.modules`, so runs with different versions of a file can share a worker.
 """
 
 import io
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import fields
+from functools import update_wrapper
 from operator import attrgetter
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,13 +20,8 @@ import numpy as np
 
 from sweep.engine.graph.stages import Cost, Node, Nodes
 from sweep.engine.spec import references
-from sweep.engine.spec.imports import IMPORTS, Import, Namespace, is_users_module, new_module
-from sweep.engine.spec.references import Reference
-
-_ATTRIBUTES = "name", "qualname", "module", "doc", "annotations", "defaults", "kwdefaults", "dict"
-
-#: A module, a name in it, and the value to give that name.
-_Binding = tuple[Any, str | Import, Any]
+from sweep.engine.spec.imports import IMPORTER, Namespace, is_users_module
+from sweep.engine.spec.sources import SOURCES, source_of
 
 _registering = threading.Lock()
 _node_fields = attrgetter(*(each.name for each in fields(Node)))
@@ -39,23 +35,32 @@ def dumps(*values: Any) -> bytes:
     with _registering, io.BytesIO() as file, ExitStack() as registered:
         pickler = _Pickler(file, registered)
         for value in values:
-            pickler.dump(value)
+            pickler.dump(_Call(_first, value, _Attributes()))
         return file.getvalue()
 
 
-class _EmptyModule:
-    def __init__(self, namespace: Namespace) -> None:
-        self._namespace = namespace
+class _Call:
+    """Is unpickled as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._parts = function, arguments
 
     def __reduce__(self) -> Any:
-        return new_module, (self._namespace.get("__name__") or "", self._namespace.get("__file__"))
+        return self._parts
+
+
+class _Attributes:
+    """Is pickled as the attributes of users' modules that the functions pickled so far name."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, registered: ExitStack) -> None:
         super().__init__(file)
         self._registered = registered
-        self._modules: dict[int, _EmptyModule] = {}
+        self._modules: dict[int, _Call] = {}
+        self._attributes = references.ModuleAttributes()
+        #: cloudpickle leaves out the globals that only a class within a function reads.
+        self._globals: list[tuple[_Call, str, Any]] = []
 
     def reducer_override(self, value: Any) -> Any:
         # A large job is nearly all of these, and their own ways to be pickled are slow.
@@ -74,16 +79,24 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return type(None), ()
         if callable(value) and references.library_name(value):
             return NotImplemented
-        if isinstance(value, FunctionType):
-            return references.unwrap(value) or self._function(value)
+        if kind is _Attributes:
+            found = [(m, name, vars(m)[name]) for m, name in self._attributes.take()]
+            bindings, self._globals = [*found, *self._globals], []
+            return _bind, (bindings, _Attributes() if bindings else None)
+        if kind is CodeType:
+            # The driver of a search makes more keys, and may not see the files either.
+            make, arguments = self.dispatch_table[kind](value)
+            return _with_source, (_Call(make, *arguments), source_of(value))
         if is_users_module(value):
-            bindings = self._bindings(references.contents(vars(value)))
-            return _same, (self._module(vars(value)),), bindings, None, None, _bind
-        if isinstance(value, type):
+            self._attributes.add(value)
+            return _first, (self._module(vars(value)),)
+        if parts := references.unwrap(value):
+            return parts
+        if isinstance(value, type | FunctionType):
             self._send_by_value(value.__module__)
         elif not isinstance(value, ModuleType) and (place := references.library_constant(value)):
             return getattr, place  # A copy of a sentinel is not that sentinel.
-        return references.unwrap(value) or super().reducer_override(value)
+        return self._function(value) if kind is FunctionType else super().reducer_override(value)
 
     def _send_by_value(self, name: str) -> None:
         module = sys.modules.get(name)
@@ -92,53 +105,48 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._registered.callback(cloudpickle.unregister_pickle_by_value, module)
 
     def _function(self, function: FunctionType) -> Any:
-        read, free = [*references.references(function)], references.closure(function)
-        # Unpickling a library's submodule imports it.
-        submodules = [
-            part
-            for value in (*(each.value for each in read), *free.values())
-            if isinstance(value, ModuleType) and not is_users_module(value)
-            for part in references.submodules(function, value)
-        ]
-        attributes = {f"__{name}__": getattr(function, f"__{name}__") for name in _ATTRIBUTES}
-        module = references.library_of(function) or self._module(function.__globals__)
-        arguments = function.__code__, module, submodules
-        state = attributes, free, self._bindings(read)
-        return _new_function, arguments, state, None, None, _fill_function
+        """As cloudpickle sends it, but sharing its globals with its module, as it does here."""
+        self._attributes.add(function)
+        module: ModuleType | _Call
+        if library := references.library_of(function):
+            module, function = library, _without_globals(function)
+        else:
+            module = self._module(function.__globals__)
+            self._globals += [(module, *item) for item in references.globals_of(function).items()]
+        make, arguments, *rest = super().reducer_override(function)
+        return _in_module, (_Call(make, *arguments), module), *rest
 
-    def _module(self, namespace: Namespace) -> _EmptyModule:
-        return self._modules.setdefault(id(namespace), _EmptyModule(namespace))
-
-    def _bindings(self, found: Iterable[Reference]) -> list[_Binding]:
-        return [
-            (self._module(namespace), name, value if is_whole else self._module(vars(value)))
-            for namespace, name, value, is_whole in found
-        ]
+    def _module(self, namespace: Namespace) -> _Call:
+        empty = _Call(_new_module, namespace.get("__name__") or "", namespace.get("__file__"))
+        return self._modules.setdefault(id(namespace), empty)
 
 
-def _same(module: ModuleType) -> ModuleType:
+def _without_globals(function: FunctionType) -> FunctionType:
+    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    update_wrapper(bare, function)
+    bare.__kwdefaults__, bare.__dict__ = function.__kwdefaults__, vars(function)
+    return bare
+
+
+def _first(value: Any, *_: object) -> Any:
+    return value
+
+
+def _new_module(name: str, file: str | None) -> ModuleType:
+    module = ModuleType(name)
+    vars(module).update({"__file__": file, IMPORTER: None})
     return module
 
 
-def _bind(_: object, bindings: list[_Binding]) -> None:
+def _bind(bindings: list[tuple[ModuleType, str, Any]], _later: object) -> None:
     for module, name, value in bindings:
-        if isinstance(name, Import):
-            vars(module)[IMPORTS][name] = value
-        else:
-            setattr(module, name, value)
+        vars(module)[name] = value
 
 
-def _new_function(code: CodeType, module: ModuleType, _submodules: object) -> FunctionType:
-    return FunctionType(code, vars(module), closure=tuple(CellType() for _ in code.co_freevars))
+def _with_source(code: CodeType, source: str) -> CodeType:
+    SOURCES[code] = source
+    return code
 
 
-def _fill_function(
-    function: FunctionType, state: tuple[dict[str, Any], dict[str, Any], list[_Binding]]
-) -> None:
-    attributes, free, bindings = state
-    for name, value in attributes.items():
-        setattr(function, name, value)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if name in free:
-            cell.cell_contents = free[name]
-    _bind(function, bindings)
+def _in_module(function: FunctionType, module: ModuleType) -> FunctionType:
+    return FunctionType(function.__code__, vars(module), closure=function.__closure__)

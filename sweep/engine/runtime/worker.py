@@ -12,7 +12,7 @@ from typing import Any
 from sweep.engine.graph.stages import Node, Nodes, content_key
 from sweep.engine.graph.tasks import Task, block_path, graph_of, stored_inputs
 from sweep.engine.runtime.crash_isolation import Guard, attempt
-from sweep.engine.runtime.evaluate import compute, compute_all, from_store
+from sweep.engine.runtime.evaluate import Fetch, compute, compute_all, from_store
 from sweep.engine.runtime.ingest import delete_upload, with_upload
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError, cells_of
@@ -50,7 +50,7 @@ def run_task(job_ref: JobRef, keys: str, is_pack: bool, *_: object) -> Report:
     ):
         start = time.perf_counter()
         write = _write_pack if is_pack else _write_import if task.is_import else _write_block
-        report = write(task, job_ref.store, guard)
+        report = write(task, job_ref.store, from_store(job_ref.store, job_ref.run), guard)
     report.seconds = time.perf_counter() - start
     return report
 
@@ -135,18 +135,18 @@ def _blamed_on(stage: str) -> Iterator[None]:
         raise StageError(stage, describe(error)) from error
 
 
-def _write_block(task: Task, store: Store, guard: Guard) -> Report:
+def _write_block(task: Task, store: Store, fetch: Fetch, guard: Guard) -> Report:
     if absent := [node for node in task.nodes if not store.exists(block_path(node))]:
         with _blamed_on(task.stage), guard(absent[0].key):
-            blocks = [codec.encode(value) for value in compute_all(absent, from_store(store))]
+            blocks = [codec.encode(value) for value in compute_all(absent, fetch)]
         for node, data in zip(absent, blocks, strict=True):
             store.write(block_path(node), data)
     return Report()
 
 
-def _write_import(task: Task, store: Store, guard: Guard) -> Report:
+def _write_import(task: Task, store: Store, fetch: Fetch, guard: Guard) -> Report:
     try:
-        _write_block(replace(task, nodes=(with_upload(store, task.nodes[0]),)), store, guard)
+        _write_block(replace(task, nodes=(with_upload(store, task.nodes[0]),)), store, fetch, guard)
     except StageError as error:
         if isinstance(cause := error.__cause__, DataError):
             return Report(bad_files=type(cause).merged([cause]))  # A copy with no traceback.
@@ -158,11 +158,10 @@ def _write_import(task: Task, store: Store, guard: Guard) -> Report:
     return Report()
 
 
-def _write_pack(task: Task, store: Store, guard: Guard) -> Report:
+def _write_pack(task: Task, store: Store, fetch: Fetch, guard: Guard) -> Report:
     report, pack = Report(), {}
     with suppress(DamageError):
         pack = store.load(task.path)
-    fetch = from_store(store)
     for node in task.nodes:
         try:
             with _blamed_on(task.stage), guard(node.key):

@@ -1,70 +1,34 @@
-"""What a user's function refers to. Its key covers exactly this, and exactly this is shipped."""
+"""What a user's function refers to. A key covers these values, and they travel to the workers."""
 
+import ast
 import dis
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache, singledispatch
-from itertools import pairwise, takewhile
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
-from uuid import uuid4
+from typing import Any
 
-from sweep.engine.spec.imports import Import, Namespace, is_ours, is_users_module, resolve
+import numpy as np
 
-_ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD"
-#: Built-in functions that can read any global.
-_READ_ANY = "globals", "eval", "exec"
+from sweep.engine.spec.imports import is_ours, is_users_module, would_import_users
+from sweep.engine.spec.sources import globals_in, names_in, nested, source_of
+
 #: Ways to reach a module that is known only once the function runs.
 _LOADERS = {"__import__", "import_module", "spec_from_file_location", "SourceFileLoader"}
 _LOADERS |= {"run_path", "run_module", "addsitedir", "sys.path", "sys.modules"}
+#: Ways to read an attribute without naming it.
+_INSPECTORS = {"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter", "getmembers"}
 
 _CACHED_FUNCTION = type(lru_cache(len))
 _DISPATCHER_CODE = singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
-class Reference(NamedTuple):
-    """A global, an attribute of a user's module, or an import statement, and its value."""
-
-    namespace: Namespace
-    name: str | Import
-    value: Any
-    #: If not, the value is a user's module, and other references give what is read of it.
-    is_whole: bool = True
-
-
-class _Uses(NamedTuple):
-    #: Each global that is loaded, followed by the attributes that are taken of it.
-    chains: tuple[tuple[str, ...], ...]
-    imports: tuple[Import, ...]
-    names: frozenset[str]
-
-
-def references(function: FunctionType) -> Iterator[Reference]:
-    """What the function's code, and the code nested in it, reads from outside."""
-    if library_of(function):
-        return
-    namespace, uses = function.__globals__, _uses(function.__code__)
-    for name, *attributes in uses.chains:
-        if name in namespace:
-            yield from _follow(namespace, name, attributes)
-        elif name in _READ_ANY:
-            yield from contents(namespace)
-    for statement in uses.imports:
-        if module := resolve(statement, namespace):
-            yield Reference(namespace, statement, module, is_whole=False)
-            if statement.fromlist and vars(module).keys() >= {*statement.fromlist}:
-                for name in statement.fromlist:
-                    yield from _follow(vars(module), name, [])
-            else:
-                yield from _package(module, uses.names)
-
-
-def contents(namespace: Namespace) -> Iterator[Reference]:
-    """All that a module defines, without what Python notes there."""
-    for name, value in sorted(namespace.items()):
-        if not name.startswith("__") or not name.endswith("__") or callable(value):
-            yield Reference(namespace, name, value)
+def globals_of(function: FunctionType) -> dict[str, Any]:
+    """The globals that a user's function names. Those of a library's function are left out."""
+    namespace = {} if library_of(function) else function.__globals__
+    return {name: namespace[name] for name in globals_in(function.__code__) if name in namespace}
 
 
 def closure(function: FunctionType) -> dict[str, Any]:
@@ -76,18 +40,68 @@ def closure(function: FunctionType) -> dict[str, Any]:
     return values
 
 
-def loaders(function: FunctionType) -> set[str]:
-    """The names by which a user's function finds modules as it runs, unseen by `references`."""
-    return set() if library_of(function) else _LOADERS & _uses(function.__code__).names
+class ModuleAttributes:
+    """The attributes of users' modules that some functions name, as `gain` in `helper.gain()`.
+
+    The rest of a module may be large, may change often, or may be impossible to pickle.
+    """
+
+    def __init__(self, *, every: bool = False) -> None:
+        self._every, self._names = every, {"__getattr__"}
+        self._taken: dict[ModuleType, set[str]] = {}
+
+    def add(self, value: FunctionType | ModuleType) -> None:
+        if isinstance(value, ModuleType):
+            self._taken.setdefault(value, set())
+        elif not library_of(value):
+            self._names |= names_in(value.__code__)
+
+    def take(self) -> list[tuple[ModuleType, str]]:
+        """The attributes that were not taken before. Their values may lead to more."""
+        every, found = self._every or self._names & _INSPECTORS, []
+        for module, taken in self._taken.items():
+            for name in sorted(vars(module).keys() - taken):
+                if name in self._names - {"__builtins__"} or (every and name[:2] != "__"):
+                    taken.add(name)
+                    found.append((module, name))
+        return found
 
 
-def submodules(function: FunctionType, module: ModuleType) -> Iterator[ModuleType]:
-    """The loaded parts of a library that the function names, which `import library` may omit."""
-    for name in _uses(function.__code__).names:
-        if part := sys.modules.get(f"{module.__name__}.{name}"):
-            yield part
-            if part.__name__.startswith(f"{module.__name__}."):
-                yield from submodules(function, part)
+def hidden_read(function: FunctionType) -> str | None:
+    """How a user's function reaches code or values that no key would cover, and the remedy."""
+    if library_of(function):
+        return None
+    code, namespace = function.__code__, function.__globals__
+    if found := {"globals", "eval", "exec"} & {*globals_in(code)} - namespace.keys():
+        return f"calls `{min(found)}`, which can read any global. Name the globals, in a dict say."
+    imports, names = _imports_and_names(code)
+    if found := _LOADERS & names:
+        return (
+            f"finds a module as it runs, by `{min(found)}`, so an edit to that module would go "
+            "unnoticed. Import the module at the top of the file."
+        )
+    if found := {name for name in imports if would_import_users(name, namespace)}:
+        return (
+            f"imports your module `{min(found)}` as it runs, so that module would not reach the "
+            "workers. Move the import out of the function, to the top of the file."
+        )
+    return None
+
+
+def _imports_and_names(code: CodeType) -> tuple[list[str], set[str]]:
+    imports, names = [], names_in(code)
+    if not (source := source_of(code)):
+        steps = (step for part in nested(code) for step in dis.get_instructions(part))
+        imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import():
+                imports += (alias.name for alias in node.names)
+            case ast.ImportFrom():
+                imports.append("." * node.level + (node.module or ""))
+            case ast.Attribute(value=ast.Name(id="sys")):
+                names.add(f"sys.{node.attr}")
+    return imports, names
 
 
 def library_name(value: Any) -> str | None:
@@ -130,15 +144,40 @@ def unwrap(value: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
         return _dispatcher, (dict(vars(value)["registry"]),)
     if isinstance(value, cached_property):
         return _cached_property, (value.func, value.attrname)
-    if type(value).__module__.startswith("numba.") and hasattr(value, "_reduce_states"):
-        # numba's own pickle names the function, and adds a random identifier.
-        state = value._reduce_states()
-        if "uuid" in state:
-            state["uuid"] = None
-        if state.get("frozen") is False:
-            state["siglist"] = []  # The types that a ufunc has met so far.
-        return _compiled, (type(value), state)
+    if not type(value).__module__.startswith("numba."):
+        return None
+    # numba's own pickle holds a random identifier, by which a worker reuses old machine code.
+    if builder := getattr(value, "gufunc_builder", None):
+        given = [] if value.is_dynamic else [list(builder.nb_func.overloads)]
+        options = {"writable_args": builder.writable_args, **builder.targetoptions}
+        return _compiled, ("guvectorize", builder.py_func, [*given, builder.signature], options)
+    if hasattr(value, "ufunc"):
+        loops = value.types if _has_fixed_types(value.add, ()) else []
+        options = {"identity": value.identity, **value.targetoptions}
+        return _compiled, ("vectorize", value.__wrapped__, [[*map(_loop_types, loops)]], options)
+    if hasattr(value, "py_func"):
+        types = value.nopython_signatures if _has_fixed_types(value.compile, None) else None
+        options = {"locals": value.locals, **value.targetoptions}
+        return _compiled, ("jit", value.py_func, [types], options)
     return None
+
+
+def _loop_types(loop: str) -> str:
+    """From NumPy's "ff->d" to numba's "float64(float32, float32)"."""
+    *given, result = (np.dtype(code).name for code in loop.replace("->", ""))
+    return f"{result}({', '.join(given)})".replace("bool", "boolean")
+
+
+def _has_fixed_types(compile_for: Callable[[Any], Any], impossible: Any) -> bool:
+    """Whether a numba function was given its types, and does not add to them as it is called.
+
+    numba shows this only by the error with which it refuses to compile for more types.
+    """
+    try:
+        compile_for(impossible)
+    except (RuntimeError, TypeError) as error:
+        return isinstance(error, RuntimeError)
+    return False
 
 
 def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
@@ -158,49 +197,5 @@ def _cached_property(function: Callable[[Any], Any], name: str) -> Any:
     return made
 
 
-def _compiled(kind: Any, state: dict[str, Any]) -> Any:
-    # Under its old identifier, a worker would reuse machine code that holds old globals.
-    return kind._rebuild(**state | ({"uuid": uuid4().hex} if "uuid" in state else {}))
-
-
-def _follow(namespace: Namespace, name: str, attributes: list[str]) -> Iterator[Reference]:
-    value = namespace[name]
-    is_part = bool(attributes) and is_users_module(value) and attributes[0] in vars(value)
-    yield Reference(namespace, name, value, not is_part)
-    if is_part:
-        yield from _follow(value.__dict__, attributes[0], attributes[1:])
-
-
-def _package(module: ModuleType, names: frozenset[str]) -> Iterator[Reference]:
-    """A module's contents. Its submodules depend on what was imported before, so only if named."""
-    for each in contents(vars(module)):
-        submodule = f"{module.__name__}.{each.name}"
-        if not (is_users_module(each.value) and each.value.__name__ == submodule):
-            yield each
-        elif each.name in names:
-            yield each._replace(is_whole=False)
-            yield from _package(each.value, names)
-
-
-@lru_cache(maxsize=4096)
-def _uses(code: CodeType) -> _Uses:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    chains, imports, names = [], [], set(code.co_names)
-    for place, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            later = (steps[index] for index in range(place + 1, len(steps)))
-            taken = takewhile(lambda each: each.opname in _ATTRIBUTE_LOADS, later)
-            chains.append((step.argval, *(each.argval for each in taken)))
-        elif step.opname == "IMPORT_NAME":
-            level, fromlist = (each.argval for each in steps[place - 2 : place])
-            imports.append(Import(step.argval, fromlist or (), level))
-    names |= {
-        f"sys.{second.argval}"
-        for first, second in pairwise(steps)
-        if first.argval == "sys" and second.opname in _ATTRIBUTE_LOADS
-    }
-    for nested in (_uses(each) for each in code.co_consts if isinstance(each, CodeType)):
-        chains += nested.chains
-        imports += nested.imports
-        names |= nested.names
-    return _Uses(tuple(dict.fromkeys(chains)), tuple(dict.fromkeys(imports)), frozenset(names))
+def _compiled(decorator: str, function: Any, given: list[Any], options: dict[str, Any]) -> Any:
+    return getattr(import_module("numba"), decorator)(*given, **options)(function)

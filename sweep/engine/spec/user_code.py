@@ -1,6 +1,7 @@
 """Load a user's Python file, and name the place in it where an error arose."""
 
 import hashlib
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -8,8 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType, ModuleType
 
-from sweep.engine.spec.imports import Importer, is_users, new_module
+from sweep.engine.spec.imports import IMPORTER, Importer, is_users
 from sweep.errors import SpecError, SweepError
+
+#: What Python says when a stage starts a pool of processes that cannot work.
+_POOL_ERRORS = re.compile("daemonic processes|Can't pickle|Can't get local|BrokenProcessPool")
 
 
 def load_module(path: Path) -> ModuleType:
@@ -19,9 +23,9 @@ def load_module(path: Path) -> ModuleType:
     with blaming(path):
         source, importer = path.read_bytes(), Importer(path.parent)
         # No import statement can give this name, so it hides no other module.
-        name = f"{path.stem.replace('.', '_')}-{hashlib.sha256(source).hexdigest()[:12]}"
-        module = new_module(name, str(path))
-        importer.adopt(module)
+        name = f"{path.stem.replace('.', '_')}-{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+        module = ModuleType(name)
+        vars(module).update({"__file__": str(path), IMPORTER: importer})
         sys.modules[name] = module  # Dataclasses and pydantic look there.
         with importer.active():
             exec(compile(source, path, "exec"), vars(module))
@@ -35,7 +39,7 @@ def blaming(path: Path | str) -> Iterator[None]:
         yield
     except SweepError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise SpecError(f"{path}: {describe(error)}. Fix the file and run again.") from error
 
 
@@ -48,8 +52,15 @@ def describe(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (place := _users_place(frame))
     ]
-    text = " ".join(str(error).split())[:500]
-    return f"{type(error).__name__}: {text}{''.join(places[-1:])}"
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}{''.join(places[-1:])}"
+    if places and isinstance(error, SystemExit):
+        return f"{text}. Remove the call of `sys.exit`, which would end the run with no result"
+    if places and _POOL_ERRORS.search(text):
+        return (
+            f"{text}. Your code cannot start a pool of processes here, and a run already uses "
+            "every core. Use a plain loop, or set `n_jobs=1` or `num_workers=0`"
+        )
+    return text
 
 
 def _users_place(frame: FrameType) -> str | None:
