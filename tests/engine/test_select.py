@@ -1,5 +1,8 @@
 """`select` and adaptive search."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sweep
 from sweep.engine.graph.experiment import Validation
+from sweep.engine.spec.distributions import Interval, quantile
 from sweep.errors import RunError, SpecError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (120, 8, 8), np.uint8)
@@ -40,6 +44,10 @@ def test_on_random_labels_the_choice_tests_at_chance_and_validates_above_it(run)
     assert (result.selected_place == result.validation_accuracy.idxmax("place")).all()
     assert result.validation_accuracy.max("place").mean() > 0.62
     assert abs(result.accuracy.mean() - 0.5) < 0.08
+
+    items = json.loads(result.accuracy.attrs["items"])
+    assert result[items["outcomes"]].dims == ("split", "test")
+    assert "items" not in result.validation_accuracy.attrs
 
     at = result.sel(split=2)
     p = sweep.SplitParameters(images=sweep.Images(PIXELS, labels=LABELS), split=2)
@@ -145,14 +153,14 @@ def bowl(p, context):
 def test_a_search_resumes_extends_and_improves_on_a_users_experiment(run, tmp_path):
     (tmp_path / "bowl.py").write_text(BOWL)
     (brake := tmp_path / "brake").mkdir()
-    laws = {"x": {"uniform": [-1, 1]}, "y": {"integers": [0, 10]}, "sign": ["plus", "minus"]}
+    ranges = {"x": {"uniform": [-1, 1]}, "y": {"integers": [0, 10]}, "sign": ["plus", "minus"]}
 
     def search(n, store="out.zarr"):
         body = {
             "experiment": tmp_path / "bowl.py",
             "images": "demo",
             "params": {"classes": 2, "brake": brake},
-            "sample": {"trial": {"n": n, "method": "tpe", **laws}},
+            "sample": {"trial": {"n": n, "method": "tpe", **ranges}},
             "select": {"over": "trial", "minimize": True, "folds": 2},
         }
         return run(body, store)
@@ -171,16 +179,73 @@ def test_a_search_resumes_extends_and_improves_on_a_users_experiment(run, tmp_pa
     assert extended.selected_x == extended.x[extended.selected_trial]
 
 
+CAPPED = """
+import sweep
+
+class Settings(sweep.SplitParameters):
+    x: int = 1
+    y: int = 0
+    cap: int = 10_000
+
+@sweep.stage()
+def capped(x, y, cap, train):
+    return {"score": min(x, cap) + y if cap else float("nan")}
+
+@sweep.experiment(Settings)
+def rising(p, context):
+    return capped(p.x, p.y, p.cap, sweep.split_images(p, context).train)
+"""
+
+
+@pytest.fixture
+def rising(tmp_path):
+    """An experiment whose score rises with `x` up to `cap`, and is NaN where `cap` is 0."""
+    (tmp_path / "rising.py").write_text(CAPPED)
+    return {"experiment": tmp_path / "rising.py", "images": "demo", "params": {"classes": 2}}
+
+
+def test_ties_are_recorded_and_a_point_with_no_score_fails(run, rising, command, tmp_path):
+    grid = {"cap": [0, 2, 3], "x": [1, 2, 3], "y": [0, 1], "split": [0, 1]}
+    with pytest.raises(RunError, match=r"2 of 6 points failed.*cap=0.*every candidate is NaN"):
+        run(rising | {"grid": grid, "select": {"over": ["x", "y"], "measure": "score"}})
+    with pytest.warns(UserWarning, match="2 of its 6"):
+        result = sweep.open(tmp_path / "out.zarr")["it"].sel(split=0)
+    np.testing.assert_array_equal(result.score, [np.nan, 3, 4])
+    np.testing.assert_array_equal(result.selected_x, [np.nan, 2, 3])
+    np.testing.assert_array_equal(result.tied_x, [np.nan, 1, 0])
+    np.testing.assert_array_equal(result.tied_y, [np.nan, 0, 0])
+    output, _ = command("show", tmp_path / "out.zarr")
+    assert re.search(r"2 +tie \(2\) +1 \(2\)\s+3 +3 \(2\) +1 \(2\)", output)
+    assert "A tie means" in output
+
+
+@pytest.mark.parametrize("method", ["random", "tpe"])
+def test_a_log_range_draws_whole_numbers_for_a_parameter_that_needs_them(run, rising, method):
+    trial = {"n": 8, "method": method, "x": {"log_uniform": [1, 10_000]}}
+    select = {"over": "trial", "measure": "score", "folds": 2}
+    result = run(rising | {"sample": {"trial": trial}, "select": select})
+    assert (result.x % 1 == 0).all()
+    assert (result.validation_score == result.x).all()
+    assert result.x.median() < 2000
+    assert result.attrs["spec"]["ranges"] == {"x": ["log_integers", 1, 10_000]}
+
+
+def test_a_log_range_of_whole_numbers_gives_each_its_share():
+    drawn = [quantile(Interval("log_integers", 1, 4), level) for level in np.arange(1000) / 1000]
+    expected = np.diff(np.log(np.arange(0.5, 5))) / np.log(9)
+    np.testing.assert_allclose(np.bincount(drawn) / 1000, [0, *expected], atol=0.002)
+
+
 def test_a_trial_draws_only_its_own_models_parameters_and_needs_no_files(client, tmp_path):
     file = tmp_path / "mine.py"
     file.write_text("import sweep\n@sweep.model(colour=True)\ndef f(i, row=0):\n    return i[row]")
     np.savez(tmp_path / "set.npz", images=PIXELS, labels=LABELS)
-    laws = {"features": ["grey", "mine"], "mine.row": {"integers": [0, 7]}}
-    laws |= {"template_px": [[2, 2], [3, 3]], "height_px": [8, 16]}
+    ranges = {"features": ["grey", "mine"], "mine.row": {"integers": [0, 7]}}
+    ranges |= {"template_px": [[2, 2], [3, 3]], "height_px": [8, 16]}
     body = {
         "experiment": "categorization",
         "images": f"{tmp_path}/set.npz:images,label=labels",
-        "sample": {"trial": {"n": 10, "method": "tpe", **laws}},
+        "sample": {"trial": {"n": 10, "method": "tpe", **ranges}},
         "select": {"over": "trial", "folds": 2},
     }
     spec = {"models": {"mine": {"features": file}}, "sweeps": {"it": body}}
@@ -205,6 +270,9 @@ def test_a_trial_draws_only_its_own_models_parameters_and_needs_no_files(client,
     [
         ({"sample": {"t": {"n": 9, "method": "tpe", "place": [0, 1]}}}, "must not see test scores"),
         ({"grid": {"train_images": [2, 4]}, "select": {"over": "train_images"}}, "which data are"),
+        ({"sample": {"t": {"n": 9, "place": {"uniform": [0.5, 3]}}}}, "ends must be whole"),
+        ({"sample": {"t": {"n": 9, "place": {"log_integers": [0, 3]}}}}, "start above 0"),
+        ({"sample": {"t": {"n": 9, "alpha": {"uniform": [3, 1]}}}}, "the lower one first"),
         ({"grid": {"split": [0, 1]}, "select": {"over": "split"}}, "which data are tested"),
         ({"grid": {"alpha": [1, 2]}, "select": {"over": "alpah"}}, "Did you mean 'alpha'"),
         ({"grid": {"cost": [1, 2]}, "select": {"over": "cost"}}, "every value gives the same"),

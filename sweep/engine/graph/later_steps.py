@@ -25,7 +25,7 @@ def later_nodes(step: Selection) -> Iterator[tuple[Node, float]]:
         yield from ((node, left / len(trials)) for node in own)
 
     possible = (
-        candidate | tpe.settings_of(asked.trial, choices.laws)
+        candidate | tpe.settings_of(asked.trial, choices.distributions)
         for asked in step.asked[0]
         for candidate, folds in zip(choices.candidates, asked.folds, strict=True)
         if folds

@@ -18,7 +18,7 @@ from sweep.engine.graph.experiment import (
 )
 from sweep.engine.graph.stages import Node
 from sweep.engine.spec.axes import labels, read_axes, settings_at, settings_label
-from sweep.engine.spec.documents import as_typed, label
+from sweep.engine.spec.documents import as_typed, label, takes_only_whole_numbers
 from sweep.engine.spec.pipeline import Pipeline
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError, closest
@@ -39,6 +39,10 @@ class Points:
         chooser = experiment.parameters.choice_field
         swept = [value for axis in self.axes for value in axis.options(chooser)]
         self.fields = self.accepted(swept or ([self.fixed.get(chooser)] if chooser else [None]))
+        # The axes decide which model's fields apply, and the fields' types decide what ranges draw.
+        sampled = {key for axis in self.axes for key in axis.distributions} & self.fields.keys()
+        if whole := {k for k in sampled if takes_only_whole_numbers(self.fields[k].annotation)}:
+            self.axes = read_axes(name, spec, pipeline.seed, self._every, whole)
         overridden = pipeline.overridden.get(name, {})
         if chooser in overridden:
             former = self.accepted(overridden[chooser] or [None])
@@ -141,7 +145,7 @@ class Points:
 
         self.fixed, self._places = without(self.fixed), without(self._places)
         axes = (
-            replace(axis, values=without(axis.values), laws=without(axis.laws))
+            replace(axis, values=without(axis.values), distributions=without(axis.distributions))
             for axis in self.axes
         )
         self.axes = [axis for axis in axes if axis.values]

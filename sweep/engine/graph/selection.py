@@ -22,11 +22,13 @@ from sweep.engine.graph.experiment import Labels, Part, TrainingParameters, Vali
 from sweep.engine.graph.points import Points
 from sweep.engine.graph.stages import Node, stage
 from sweep.engine.spec.axes import Axis, labels, points, settings_label
-from sweep.engine.spec.laws import Interval, Law, quantile
+from sweep.engine.spec.distributions import Distribution, Interval, quantile
 from sweep.engine.spec.pipeline import Select
-from sweep.errors import SpecError, suggest
+from sweep.errors import RunError, SpecError, suggest
 
 _MOST_EXAMPLES = 64
+#: Scores that differ by less than this fraction are equal, apart from the rounding of their sums.
+_ROUNDING = 1e-9
 
 Settings = dict[str, Any]
 #: The variables of point nodes, by key.
@@ -77,7 +79,7 @@ class Choices:
                     f"{where}.over: `{key}` changes which data are tested, so one candidate's test "
                     "data could choose another. Leave it out of `over`."
                 )
-        adaptive = [axis for axis in given.axes if axis.laws]
+        adaptive = [axis for axis in given.axes if axis.is_adaptive]
         if len(adaptive) > 1 or any(axis.name not in select.over for axis in adaptive):
             raise SpecError(
                 f"{where}.over: list the axis that has `method: tpe`; there can be one."
@@ -96,7 +98,7 @@ class Choices:
         if experiment.variables and measure not in experiment.variables:
             raise SpecError(f"{where}.measure: {suggest(measure, experiment.variables)}")
         outer = [axis for axis in given.axes if axis.name not in select.over]
-        inner = [axis for axis in given.axes if axis.name in select.over and not axis.laws]
+        inner = [axis for axis in given.axes if axis.name in select.over and not axis.is_adaptive]
         return cls(given, select, measure, outer, inner, next(iter(adaptive), None))
 
     @cached_property
@@ -119,8 +121,8 @@ class Choices:
         return list(points(self.inner))
 
     @property
-    def laws(self) -> Mapping[str, Law]:
-        return self.adaptive.laws if self.adaptive else {}
+    def distributions(self) -> Mapping[str, Distribution]:
+        return self.adaptive.distributions if self.adaptive else {}
 
     @property
     def trials(self) -> int:
@@ -135,8 +137,8 @@ class Choices:
     def examples(self, level: float = 0.5) -> Iterator[tuple[Settings, tuple[Part, ...]]]:
         """Test points that the choice might lead to. They are only looked at, never computed."""
         options = [
-            [quantile(law, level)] if isinstance(law, Interval) else law
-            for law in self.laws.values()
+            [quantile(distribution, level)] if isinstance(distribution, Interval) else distribution
+            for distribution in self.distributions.values()
         ]
         # Each choice at least once, and all their combinations where those are few.
         turns = range(max(map(len, options), default=0))
@@ -144,7 +146,7 @@ class Choices:
         rows += map(list, islice(product(*options), _MOST_EXAMPLES))
         errors = []
         for result, candidate, row in product(self.results, self.candidates, rows):
-            settings = result | candidate | dict(zip(self.laws, row, strict=True))
+            settings = result | candidate | dict(zip(self.distributions, row, strict=True))
             try:
                 yield settings, self.build(settings)
             except SpecError as error:
@@ -165,8 +167,13 @@ class Choices:
             own = self.results[group[0]]
             # The model is drawn first, since it decides which other parameters there are.
             chooser = self.given.experiment.parameters.choice_field
-            laws = {key: self.laws[key] for key in sorted(self.laws, key=lambda k: k != chooser)}
-            trials = tpe.propose(laws, scores, lambda t: self._applies(own, t), self.given.seed)
+            distributions = {
+                key: self.distributions[key]
+                for key in sorted(self.distributions, key=lambda k: k != chooser)
+            }
+            trials = tpe.propose(
+                distributions, scores, lambda t: self._applies(own, t), self.given.seed
+            )
         return [
             Asked(trial, [self._folds(group, each, trial) for each in self.candidates])
             for trial in trials[: self.trials - len(history)]
@@ -174,11 +181,11 @@ class Choices:
 
     def _applies(self, result: Settings, trial: tpe.Trial) -> Collection[str]:
         chooser = self.given.experiment.parameters.choice_field
-        drawn = self.given.fixed | result | tpe.settings_of(trial, self.laws)
+        drawn = self.given.fixed | result | tpe.settings_of(trial, self.distributions)
         return self.given.accepted([(drawn | each).get(chooser) for each in self.candidates])
 
     def _folds(self, group: list[int], candidate: Settings, trial: tpe.Trial) -> list[list[Node]]:
-        settings = candidate | tpe.settings_of(trial, self.laws)
+        settings = candidate | tpe.settings_of(trial, self.distributions)
         try:
             built = [
                 self.build(self.results[place] | settings, fold)
@@ -250,51 +257,65 @@ class Selection:
             return after
         return replace(after, asked=list(map(choices.ask, choices.groups, history)))
 
-    def best(self, group: int) -> tuple[int, int, NDArray[np.float64]]:
-        """The best candidate and trial, the first of equals; and all scores (candidate, trial)."""
-        scores = np.array([each.scores for each in self.history[group]]).T
-        ranked = np.nan_to_num(-scores if self.choices.select.minimize else scores, nan=-np.inf)
-        candidate, trial = divmod(int(ranked.argmax()), scores.shape[1])
-        return candidate, trial, scores
+    def scores(self, group: int) -> NDArray[np.float64]:
+        """The validation scores so far, of shape (candidate, trial)."""
+        return np.array([each.scores for each in self.history[group]]).T
+
+    def best(self, group: int) -> list[tuple[int, int]]:
+        """Each candidate and trial that shares the best score, starting with the chosen pair.
+
+        The list is empty if every score is NaN.
+        """
+        scores = self.scores(group) * (-1 if self.choices.select.minimize else 1)
+        is_best = np.isclose(scores, np.fmax.reduce(scores, axis=None), _ROUNDING, 0)
+        pairs = [(candidate, trial) for candidate, trial in np.argwhere(is_best).tolist()]
+        return sorted(pairs, key=lambda pair: -scores[pair])
 
     def settings(self, group: int) -> Settings:
-        candidate, trial, _ = self.best(group)
-        drawn = tpe.settings_of(self.history[group][trial].trial, self.choices.laws)
+        """The settings with the best score so far."""
+        candidate, trial = self.best(group)[0]
+        drawn = tpe.settings_of(self.history[group][trial].trial, self.choices.distributions)
         return self.choices.candidates[candidate] | drawn
 
     @property
     def note(self) -> str:
-        """The best so far, for the first point of the result."""
-        if not (self.choices.adaptive and self.history[0]):
+        """The best trial so far, for the first point of the result."""
+        if not (self.choices.adaptive and self.history[0] and self.best(0)):
             return ""
-        candidate, trial, scores = self.best(0)
+        scores = self.scores(0)
         rounded = {
             k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in self.settings(0).items()
         }
         at = settings_label(self.choices.results[0]) if len(self.history) > 1 else ""
         return (
             f"best of {scores.shape[1]} of {self.choices.trials} trials{f' at {at}' * bool(at)}: "
-            f"validation {self.choices.measure} {scores[candidate, trial]:.4g}, with "
+            f"validation {self.choices.measure} {scores[self.best(0)[0]]:.4g}, with "
             f"{settings_label(rounded)}"
         )
 
     def points(self) -> list[tuple[Part, ...]]:
-        """The result's points: each tests what was chosen for it, and records the choice."""
-        choices, built = self.choices, {}
+        """The result's points. Every point tests its chosen settings, and records the choice."""
+        choices = self.choices
         coordinates = {k: v for axis in choices.inner for k, v in axis.coordinates().items()}
         if choices.adaptive:
             coordinates[choices.adaptive.name] = np.arange(choices.trials)
         named = Labels(None, **coordinates)
+        failure = no_choice(choices.measure, choices.select.over).costing(0)
+        built: list[tuple[Part, ...]] = [(failure, named)] * len(choices.results)
         for group, places in enumerate(choices.groups):
+            if not self.best(group):
+                continue
             record, settings = selection(self._record(group)).costing(0), self.settings(group)
             for place in places:
                 built[place] = (*choices.build(choices.results[place] | settings), record, named)
-        return [built[place] for place in sorted(built)]
+        return built
 
     def variables(self) -> dict[str, Variable]:
+        """The variables that record the choice."""
         choices = self.choices
         over = [*choices.inner, *filter(None, [choices.adaptive])]
         dims = tuple(axis.name for axis in over)
+        # The outcomes of the validation items are not kept, so this score declares no `items`.
         found = {
             f"validation_{choices.measure}": Variable("each candidate's validation score", dims)
         }
@@ -302,22 +323,27 @@ class Selection:
             for key in dict.fromkeys([axis.name, *axis.values]):
                 found[key] = Variable("", (axis.name,))
                 found[f"selected_{key}"] = Variable(f"the {key} that validation chose")
+                found[f"tied_{key}"] = Variable(f"whether another {key} had the same best score")
         return found
 
     def _record(self, group: int) -> dict[str, Any]:
-        choices, (candidate, trial, scores) = self.choices, self.best(group)
+        choices, (candidates, trials) = self.choices, np.array(self.best(group)).T
         shape = [len(axis) for axis in choices.inner]
         cells: dict[str, Any] = {}
-        places = np.unravel_index(candidate, shape) if shape else ()
+        # Each parameter's values among the best candidates, starting with the chosen value.
+        best: dict[str, NDArray[Any]] = {}
+        places = np.unravel_index(candidates, shape) if shape else ()
         for axis, place in zip(choices.inner, places, strict=True):
-            cells |= {f"selected_{k}": column[place] for k, column in axis.coordinates().items()}
+            best |= {key: column[place] for key, column in axis.coordinates().items()}
         if choices.adaptive:
             shape.append(choices.trials)
-            cells[f"selected_{choices.adaptive.name}"] = trial
-            for key, law in choices.laws.items():
-                cells[key] = _column(law, [each.trial.get(key) for each in self.history[group]])
-                cells[f"selected_{key}"] = cells[key][trial]
-        return {f"validation_{choices.measure}": scores.reshape(shape), **cells}
+            best[choices.adaptive.name] = trials
+            for key, own in choices.distributions.items():
+                cells[key] = _column(own, [each.trial.get(key) for each in self.history[group]])
+                best[key] = cells[key][trials]
+        for key, values in best.items():
+            cells[f"selected_{key}"], cells[f"tied_{key}"] = values[0], len(np.unique(values)) > 1
+        return {f"validation_{choices.measure}": self.scores(group).reshape(shape), **cells}
 
 
 @stage(version=1)
@@ -325,11 +351,21 @@ def selection(cells: dict[str, Any]) -> dict[str, Any]:
     return cells
 
 
-def _column(law: Law, numbers: list[float | None]) -> NDArray[Any]:
+@stage(version=1)
+def no_choice(measure: str, over: list[str]) -> dict[str, Any]:
+    """Fail a point for which nothing could be chosen, and let the sweep's other points finish."""
+    raise RunError(
+        f"no {' or '.join(over)} was chosen, because the validation {measure} of every candidate "
+        "is NaN. Check that the candidates' settings can go together and that every fold has "
+        "enough data, or choose by another `select.measure`."
+    )
+
+
+def _column(distribution: Distribution, numbers: list[float | None]) -> NDArray[Any]:
     """A parameter's value in each trial: NaN or "" in those whose model does not have it."""
-    if isinstance(law, Interval):
+    if isinstance(distribution, Interval):
         return np.array(numbers, float)
-    known = labels(law)
+    known = labels(distribution)
     if None in numbers:
         known = np.append(known, np.nan if known.dtype.kind in "if" else "")
     return np.asarray(known[[-1 if number is None else int(number) for number in numbers]])

@@ -24,9 +24,9 @@ from sweep.engine.graph.points import Points
 from sweep.engine.graph.selection import Choices, Selection, Values
 from sweep.engine.graph.stages import Node, Nodes, content_key, walk
 from sweep.engine.spec.axes import Axis, points
+from sweep.engine.spec.distributions import Interval
 from sweep.engine.spec.documents import label, validate
 from sweep.engine.spec.imports import importing_as
-from sweep.engine.spec.laws import Interval
 from sweep.engine.spec.pipeline import Pipeline, Select
 from sweep.engine.spec.user_code import blaming, load_module
 from sweep.errors import MissingDataError, SpecError
@@ -181,7 +181,7 @@ def _expand(given: Points, pipeline: Pipeline) -> Sweep:
     if spec.select:
         select = validate(Select, spec.select, f"{given.name}.select.{{}}".format)
         return _selecting(Choices.of(given, select), pipeline)
-    if adaptive := next((axis.name for axis in given.axes if axis.laws), None):
+    if adaptive := next((axis.name for axis in given.axes if axis.is_adaptive), None):
         raise SpecError(
             f"{given.name}.sample.{adaptive}: a search must not see test scores. "
             f"Add `select: {{over: [{adaptive}]}}`, so that it sees validation scores."
@@ -194,7 +194,9 @@ def _selecting(choices: Choices, pipeline: Pipeline) -> Sweep:
     given, examples = choices.given, list(choices.examples())
     sweep, step = _described(given, pipeline, choices.outer, examples), Selection.start(choices)
     imports = _imports(examples)
-    is_continuous = any(isinstance(law, Interval) for law in choices.laws.values())
+    is_continuous = any(
+        isinstance(distribution, Interval) for distribution in choices.distributions.values()
+    )
     if is_continuous and not _imports(choices.examples(0.9)).keys() <= imports.keys():
         raise SpecError(
             f"{given.name}.sample: the images are read before the search starts, so list the "
@@ -206,7 +208,7 @@ def _selecting(choices: Choices, pipeline: Pipeline) -> Sweep:
     attrs = sweep.attrs | {"select": select, "headline": headline}
     rule = (
         choices.select.model_dump(exclude={"over"}),
-        to_jsonable_python(choices.laws, fallback=label),
+        to_jsonable_python(choices.distributions, fallback=label),
     )
     claims = [content_key(key, rule) for key in dict.fromkeys(sweep.point_keys)]
     trials = [content_key(rule, n) for n in range(choices.trials)] if choices.adaptive else []
@@ -246,12 +248,15 @@ def _described(
     swept = {key for axis in given.axes for key in axis.values}
     replicates = {axis.name: mark for axis in axes if (mark := given.replicates().get(axis.name))}
     replicates |= dict.fromkeys(experiment.replicates, Replicate())
-    resolved = {
+    resolved: dict[str, Any] = {
         "experiment": spec.experiment if isinstance(spec.experiment, str) else experiment.name,
         "params": {key: value for key, value in values.items() if key not in swept},
         "axes": {axis.name: list(axis.values) for axis in axes},
         "sampled": [axis.name for axis in given.axes if axis.section == "sample"],
     }
+    drawn = (pair for axis in given.axes for pair in axis.distributions.items())
+    if ranges := {key: list(own) for key, own in drawn if isinstance(own, Interval)}:
+        resolved["ranges"] = ranges
     attrs = {
         "experiment": experiment.name,
         "description": spec.description,

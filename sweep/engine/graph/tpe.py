@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from sweep.engine.spec.laws import Interval, Law
+from sweep.engine.spec.distributions import Distribution, Interval
 from sweep.engine.spec.streams import rng
 
 ROUND_SIZE = 8
@@ -19,7 +19,7 @@ Trial = dict[str, float]
 
 
 def propose(
-    laws: Mapping[str, Law],
+    distributions: Mapping[str, Distribution],
     history: Sequence[tuple[Trial, float]],
     applies: Callable[[Trial], Collection[str]],
     seed: int,
@@ -31,13 +31,13 @@ def propose(
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    def distribution(law: Law) -> Any:
-        if not isinstance(law, Interval):
-            return CategoricalDistribution(range(len(law)))
-        kind = IntDistribution if law.kind == "integers" else FloatDistribution
-        return kind(law.low, law.high, log=law.kind == "log_uniform")
+    def for_optuna(own: Distribution) -> Any:
+        if not isinstance(own, Interval):
+            return CategoricalDistribution(range(len(own)))
+        kind = IntDistribution if own.is_whole else FloatDistribution
+        return kind(own.low, own.high, log=own.is_log)
 
-    space = {name: distribution(law) for name, law in laws.items()}
+    space = {name: for_optuna(own) for name, own in distributions.items()}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         sampler = optuna.samplers.TPESampler(
@@ -59,21 +59,20 @@ def propose(
     trials: list[Trial] = []
     for _ in range(ROUND_SIZE):
         asked, trial = study.ask(), Trial()
-        for name, law in laws.items():
+        for name, own in distributions.items():
             if name not in applies(trial):
                 continue
-            if not isinstance(law, Interval):
-                trial[name] = asked.suggest_categorical(name, space[name].choices)
-            elif law.kind == "integers":
-                trial[name] = asked.suggest_int(name, law.low, law.high)
+            if isinstance(own, Interval):
+                suggest = asked.suggest_int if own.is_whole else asked.suggest_float
+                trial[name] = suggest(name, own.low, own.high, log=own.is_log)
             else:
-                trial[name] = asked.suggest_float(name, law.low, law.high, log=space[name].log)
+                trial[name] = asked.suggest_categorical(name, space[name].choices)
         trials.append(trial)
     return trials
 
 
-def settings_of(trial: Trial, laws: Mapping[str, Law]) -> dict[str, Any]:
+def settings_of(trial: Trial, distributions: Mapping[str, Distribution]) -> dict[str, Any]:
     return {
-        name: number if isinstance(law := laws[name], Interval) else law[int(number)]
+        name: number if isinstance(own := distributions[name], Interval) else own[int(number)]
         for name, number in trial.items()
     }

@@ -227,7 +227,8 @@ class Rounds:
             if has_result(self.store, sweep.name):
                 stored = Record.load(self.store, sweep.name).points
         # Only a whole result may take the place of stored values.
-        is_fit = not record.failures or (record.points and set(stored) <= set(record.points))
+        has_values = len(record.failures) < len(sweep.points)
+        is_fit = not record.failures or (has_values and set(stored) <= set(record.points))
         if is_fit:
             record.publish(self.store)
             self.status.published.append(sweep.name)

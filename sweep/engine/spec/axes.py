@@ -1,8 +1,8 @@
 """`grid`, `zip` and `sample` to the dimensions of a sweep."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import product
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sweep.engine.spec.distributions import Distribution, Interval, quantile, read_distribution
 from sweep.engine.spec.documents import label
-from sweep.engine.spec.laws import Interval, Law, quantile, read_law
 from sweep.engine.spec.pipeline import SweepSpec
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError, suggest
@@ -26,8 +26,10 @@ class Axis:
     name: str
     section: str
     values: dict[str, list[Any]]
-    #: If a search proposes the values, what it draws them from. `values` are then only examples.
-    laws: dict[str, Law] = field(default_factory=dict)
+    #: For a `sample`, what each parameter is drawn from.
+    distributions: dict[str, Distribution] = field(default_factory=dict)
+    #: Whether a search proposes the values as it goes. `values` are then only examples.
+    is_adaptive: bool = False
 
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
@@ -42,24 +44,36 @@ class Axis:
     def converted(self, convert: Callable[[str, Any], Any]) -> "Axis":
         """The same axis, with `convert(parameter, value)` in place of each value."""
         values = {key: [convert(key, v) for v in column] for key, column in self.values.items()}
-        laws = {
-            key: law if isinstance(law, Interval) else [convert(key, v) for v in law]
-            for key, law in self.laws.items()
+        distributions = {
+            key: distribution
+            if isinstance(distribution, Interval)
+            else [convert(key, v) for v in distribution]
+            for key, distribution in self.distributions.items()
         }
-        return Axis(self.name, self.section, values, laws)
+        return replace(self, values=values, distributions=distributions)
 
     def options(self, parameter: str) -> list[Any]:
         """The values that a parameter may take here."""
-        law = self.laws.get(parameter)
-        return law if isinstance(law, list) else self.values.get(parameter, [])
+        distribution = self.distributions.get(parameter)
+        return (
+            distribution
+            if self.is_adaptive and isinstance(distribution, list)
+            else self.values.get(parameter, [])
+        )
 
     def coordinates(self) -> dict[str, NDArray[Any]]:
         labelled = {parameter: labels(values) for parameter, values in self.values.items()}
         return {self.name: np.arange(len(self)), **labelled}
 
 
-def read_axes(name: str, spec: SweepSpec, seed: int, every: Callable[[str], Any]) -> list[Axis]:
-    """The axes of a sweep. `every` gives the values of a parameter whose axis is `all`."""
+def read_axes(
+    name: str, spec: SweepSpec, seed: int, every: Callable[[str], Any], whole: Collection[str] = ()
+) -> list[Axis]:
+    """The axes of a sweep.
+
+    `every` gives the values of a parameter whose axis is `all`. The parameters in `whole` take only
+    whole numbers, so any range draws whole numbers for them.
+    """
     axes = []
     for parameter, given in spec.grid.items():
         where = f"{name}.grid.{parameter}"
@@ -67,7 +81,10 @@ def read_axes(name: str, spec: SweepSpec, seed: int, every: Callable[[str], Any]
         values = _values(every(parameter) if is_all else given, where)
         axes.append(Axis(parameter, "grid", {parameter: values}))
     axes += [_zipped(key, body, f"{name}.zip.{key}") for key, body in spec.zip.items()]
-    axes += [_sampled(key, body, f"{name}.sample.{key}", seed) for key, body in spec.sample.items()]
+    axes += [
+        _sampled(key, body, f"{name}.sample.{key}", seed, whole)
+        for key, body in spec.sample.items()
+    ]
 
     taken = set(spec.fixed)
     for axis in axes:
@@ -154,10 +171,10 @@ def _zipped(name: str, body: Any, where: str) -> Axis:
     return Axis(name, "zip", values)
 
 
-def _sampled(name: str, body: Any, where: str, seed: int) -> Axis:
+def _sampled(name: str, body: Any, where: str, seed: int, whole: Collection[str]) -> Axis:
     given = dict(body) if isinstance(body, dict) else {}
     count = given.pop("n", None)
-    # An experiment's own `method` is sampled from a list, so text can only be this one.
+    # A parameter named `method` would be sampled from a list, so text names the sampling method.
     method = given.pop("method") if isinstance(given.get("method"), str) else "random"
     if not isinstance(count, int) or count < 1 or not given or name in given:
         raise SpecError(
@@ -166,13 +183,18 @@ def _sampled(name: str, body: Any, where: str, seed: int) -> Axis:
     if method not in ("random", "tpe"):
         raise SpecError(f"{where}.method: {suggest(method, ['random', 'tpe'])}")
     _check_count(count, where)
-    laws = {key: read_law(law, f"{where}.{key}") for key, law in given.items()}
-    # One stream a parameter, so a larger `n` keeps the points that are already stored.
-    values = {
-        key: [quantile(law, level) for level in rng(seed, "sample", name, key).random(count)]
-        for key, law in laws.items()
+    distributions = {
+        key: read_distribution(own, f"{where}.{key}", is_whole=key in whole)
+        for key, own in given.items()
     }
-    return Axis(name, "sample", values, laws if method == "tpe" else {})
+    # Each parameter has its own random stream, so a larger `n` keeps the stored points.
+    values = {
+        key: [
+            quantile(distribution, level) for level in rng(seed, "sample", name, key).random(count)
+        ]
+        for key, distribution in distributions.items()
+    }
+    return Axis(name, "sample", values, distributions, is_adaptive=method == "tpe")
 
 
 def _check_count(count: int, where: str) -> None:

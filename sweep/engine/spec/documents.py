@@ -141,6 +141,12 @@ def as_typed(value: Any, annotation: Any) -> Any:
     return value.text if str in kinds and int not in kinds and float not in kinds else value.real
 
 
+def takes_only_whole_numbers(annotation: Any) -> bool:
+    """Whether a field of that type accepts 3 and refuses 2.5."""
+    kinds = _alternatives(annotation)
+    return int in kinds and float not in kinds
+
+
 def validate(model: type[Model], values: Any, where: Callable[[str], str]) -> Model:
     """Build a model, or raise its first fault in one line. `where` locates a field's name."""
     if isinstance(values, dict) and not _UNTYPED.issuperset(map(type, values.values())):

@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from sweep.engine.spec.distributions import KINDS
 from sweep.engine.spec.documents import parse_yaml, plain_copy, validate
 from sweep.errors import SpecError, suggest
 
 _NAME = re.compile(r"[^\W_][\w-]{0,99}")
-
-_LAWS = "range", "uniform", "log_uniform", "integers"
 
 
 class _Section(BaseModel):
@@ -124,7 +123,7 @@ def _override(sweeps: dict[str, Any], key: str, value: Any) -> dict[str, list[An
     name, *path = key.split(".")
     # The rest is a parameter's name, which has a dot if it is a named model's.
     depth = {"params": 1, "grid": 1, "zip": 2, "sample": 2}.get(path[0] if path else "", len(path))
-    if len(path) > depth + 1 and path[-1] not in _LAWS:
+    if len(path) > depth + 1 and path[-1] not in ("range", *KINDS):
         path[depth:] = [".".join(path[depth:])]
     if name not in sweeps or not path:
         raise SpecError(
