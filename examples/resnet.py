@@ -1,4 +1,4 @@
-"""A stage of ResNet-50 as a model. It needs `pip install torch transformers`."""
+"""ResNet-50 as a model with five layers. It needs `pip install torch transformers`."""
 
 from pathlib import Path
 
@@ -19,10 +19,11 @@ def load(weights: Path = WEIGHTS):
 
 
 @sweep.model(colour=True, batch=8, load=load)
-def resnet(images, network, stage: int = 4, cells: int = 1, side_px: int = 224):
+def resnet(images, network, cells: int = 1, side_px: int = 224):
     pixels = [torch.from_numpy(image).permute(2, 0, 1)[None] / 255 for image in images]
     resize = torch.nn.functional.interpolate
     batch = torch.cat([resize(each, side_px, mode="bilinear", antialias=True) for each in pixels])
     with torch.inference_mode():
-        maps = network((batch - MEAN) / DEVIATION, output_hidden_states=True).hidden_states[stage]
-    return torch.nn.functional.adaptive_avg_pool2d(maps, cells)
+        maps = network((batch - MEAN) / DEVIATION, output_hidden_states=True).hidden_states
+    pooled = [torch.nn.functional.adaptive_avg_pool2d(each, cells) for each in maps]
+    return dict(zip(["stem", "stage1", "stage2", "stage3", "stage4"], pooled, strict=True))

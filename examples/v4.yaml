@@ -42,4 +42,4 @@ sweeps:
   network:
     <<: *v4
     params: {target: v4/responses.npy, height_px: null, baselines: [], features: resnet.py}
-    grid: {stage: [3], cells: [4], split: all}
+    grid: {layer: [stage3], cells: [4], split: all}

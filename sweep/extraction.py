@@ -44,7 +44,7 @@ _cache = Cache(512 * 2**20)
 
 
 class _FeatureParameters(extracting.FeatureParameters):
-    hmax_layers: ClassVar[tuple[extracting.Layer, ...]] = ("c2",)
+    hmax_layers: ClassVar[tuple[str, ...]] = ("c2",)
 
 
 _FEATURES = replace(extracting.features, parameters=_FeatureParameters)
@@ -126,7 +126,8 @@ def features(
     Returns
     -------
     xarray.Dataset
-        HMAX's `layers`, or another model's `activation`. Where images differ in size, S1 and C1
+        The `layers` that were asked for, or the model's `activation`.
+        Where images differ in size, S1 and C1
         are padded with NaN, so a column is always one unit.
 
     Examples
@@ -182,7 +183,7 @@ def dictionary(
         p = _FeatureParameters.checked(given, context)
         model = p.parts[0].model
         assert isinstance(model, C2)
-        node = extracting.dictionary_of(model, context, p.skip_bad_images).node
+        node = model.untrained_dictionary(context, p.skip_bad_images).node
         (groups,) = in_process.evaluate([node], threads)
     angles = model.filters.orientations_deg
     return maps.labelled_patches([group["patches"] for group in groups], angles)

@@ -50,6 +50,7 @@ BOTH = {
 }
 
 OWN_CODE = """
+from typing import Literal
 import numpy as np
 import sweep
 
@@ -71,6 +72,12 @@ def first_rows(images):
 class FirstRow(sweep.Model):
     def transform(self, context, images, rows, fit):
         return sweep.Table(sweep.Nodes([first_rows(images.pick(rows))]), images.shapes[0][1])
+
+class Edges(sweep.Model):
+    layer: Literal["top", "bottom"] = "top"
+
+    def transform(self, context, images, rows, fit):
+        return FirstRow().transform(context, images, rows, fit)
 
 @sweep.stage()
 def read(file):
@@ -103,6 +110,10 @@ POINTS = {
     "features gabor": {**FEW, "features": "gabor", "wavelengths_px": [4, 8], "cells": [2, 3]},
     "features loaded function": {**FEW, "features": "own.py:loaded"},
     "features subclass function": {**FEW, "features": "own.py:FirstRow"},
+    "features layered function": {**FEW, "features": "own.py:Edges"},
+    "features layer s1": {**FEW, **FEW_SCALES, "features": "c1", "layer": "s1", "width_px": 9},
+    "features layer s1 of c2": {**FEW, **FEW_SCALES, "layer": "s1"},
+    "features layer c1 of c2": {**FEW, **FEW_SCALES, "layer": "c1"},
     "features precomputed": {"images": "set.npz:images,label=labels", "features": "rows.npy"},
     "categorization fitted function": {**NOISY, "features": "own.py:fitted"},
     "categorization combined": {**NOISY, "features": "both"},

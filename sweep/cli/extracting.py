@@ -12,7 +12,8 @@ from sweep.errors import RunError, SpecError
 
 
 def _layers(_context: Any, _option: Any, items: tuple[str, ...]) -> list[str] | None:
-    return [name.strip().lower() for item in items for name in item.split(",")] or None
+    names = [name.strip() for item in items for name in item.split(",")]
+    return [name.lower() if name in ("S1", "C1", "C2") else name for name in names] or None
 
 
 def _layer_option(name: str, help: str) -> options.Decorator:
@@ -40,7 +41,9 @@ _shared = options.together(
 )
 @click.option("--features", metavar="MODEL", help="A built-in model or a .py file. Default: c2.")
 @_layer_option(
-    "--layers", "Any of s1,c1,c2, or activation. Default: c2, or another model's activation."
+    "--layers",
+    "Any of the model's layers, such as s1,c1,c2; all; or activation. "
+    "Default: c2, or another model's activation.",
 )
 @click.option("--positions", is_flag=True, help="Add each patch's best band and place.")
 @_layer_option("--summaries", "Add the mean and maximum of each map of s1 or c1.")
@@ -69,10 +72,8 @@ def features(
     if check_target(out, force=force, writers=WRITERS).suffix.lower() in RSATOOLBOX_SUFFIXES:
         if params.get("positions") or params.get("summaries"):
             raise SpecError(f"{out} can hold only dissimilarities. Write a .mat or .npz instead.")
-        is_hmax = (params.get("features", "c2"), params.get("pooling", "global")) == (
-            "c2",
-            "global",
-        )
+        model = params.get("features", "c2"), params.get("pooling", "global"), params.get("layer")
+        is_hmax = model == ("c2", "global", None)
         layers = params.get("layers", "c2" if is_hmax else "activation")
         params["dissimilarities"] = params.get("dissimilarities") or layers
         params["layers"] = ()

@@ -29,9 +29,8 @@ from sweep.engine.spec.documents import validate
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError
 from sweep.models.choice import Features, ModelParameters, joined, load_features
-from sweep.models.hmax.picks import PICK_VARIABLES, first_picks
-from sweep.models.hmax.standard import C2
-from sweep.models.interface import Nest, Training
+from sweep.models.hmax.picks import PICK_VARIABLES
+from sweep.models.interface import Nest, Picks, Training
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.classifiers import detection_scores
 from sweep.vision.measures import equilibrium_accuracy, equilibrium_outcomes, roc_area, roc_outcomes
@@ -165,13 +164,16 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     node = detect(*given, subset, p.classifier, setting)
     node.cost = _cost(p, features, split)
     parts: list[Part] = [node, split.near_copies, images.labels, *features.provenance]
-    if p.picks and p.classifier == "boost" and isinstance(model := p.parts[0].model, C2):
-        if subset or p.patches_per_image or model.pooling != "global" or len(p.parts) > 1:
-            raise SpecError(
-                "picks: it needs one feature for each patch. "
-                "Leave out `feature_count`, `patches_per_image`, `pooling` and `combine`."
-            )
-        parts.append(first_picks(context, model, features, split, is_target, p.picks, p.rounds))
+    if p.picks and p.classifier == "boost":
+        picks = Picks(is_target[: len(split.train)], split.test[0], p.picks, p.rounds)
+        model, table, fit = p.parts[0].model, features.tables[0], features.fits[0]
+        if shown := model.boosting_picks(context, split.images, table, fit, picks):
+            if subset or p.patches_per_image or len(p.parts) > 1:
+                raise SpecError(
+                    "picks: it needs one feature for each patch. "
+                    "Leave out `feature_count`, `patches_per_image` and `combine`."
+                )
+            parts.append(shown)
     return parts
 
 

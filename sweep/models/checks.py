@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, TypedDict
@@ -36,11 +37,14 @@ _NETWORK_REMEDY = "If it is a network, put it in evaluation mode with `.eval()`.
 _ROUNDING_REMEDY = "If that is only rounding, allow it with `@sweep.model(tolerance=...)`."
 
 
+#: (example, feature), or a dict with such an array for each of a model's layers.
+Outputs = FloatArray | dict[str, FloatArray]
+
+
 class Behaviour(TypedDict):
     """What a model gave for the example images."""
 
-    #: (example, feature)
-    features: FloatArray
+    features: Outputs
     #: A relative difference that is known to be rounding for this model.
     tolerance: float
 
@@ -72,7 +76,7 @@ class Examples:
         """The keys of the values that each worker makes for itself, such as a loaded network."""
         return tuple(node.key for node in self.inputs if not node.is_stored)
 
-    def compute(self, root: Node, values: Sequence[Any], *, reload: bool = False) -> FloatArray:
+    def compute(self, root: Node, values: Sequence[Any], *, reload: bool = False) -> Outputs:
         """`values` are those of `inputs`. With `reload`, prepared values are made again."""
         places = {n.key: place for place, n in enumerate(self.inputs) if n.is_stored or not reload}
         known: dict[str, Any] = {}
@@ -82,7 +86,7 @@ class Examples:
                 known[key] = values[places[key]] if key in places else compute(node, fetch)
             return known[key]
 
-        features = np.array(fetch(root), np.float32)
+        features: Outputs = deepcopy(fetch(root))
         known.clear()  # `fetch` refers to itself, and would keep a reloaded network in memory.
         return features
 
@@ -119,14 +123,15 @@ def model_behaviour(
         "when it is given the same image twice. Seed any random numbers that it draws, and let it "
         f"change nothing from call to call. {_NETWORK_REMEDY}": again,
         "for an image alone and in a batch. Treat each image by itself, without padding or "
-        f"normalising across the batch. {_NETWORK_REMEDY}": [*alone, *features[1:]],
+        f"normalising across the batch. {_NETWORK_REMEDY}": alone,
         "each time that it is loaded, so every worker would have a different model. Seed its "
         "random weights, for example with `torch.manual_seed(seed)` in `load`.": reloaded,
     }
     errors = []
     for circumstance, found in trials.items():
-        if found is not None:
-            error, allowed = _compare(features, found, _HALF_ROUNDING)
+        for expected, own in _layers(features, found) if found is not None else ():
+            # Only the first example was computed alone.
+            error, allowed = _compare(expected, [*own, *expected[len(own) :]], _HALF_ROUNDING)
             if error > max(allowed, tolerance):
                 message = f"the model {name} gives different features {circumstance}"
                 if error < _MOST_ROUNDING:
@@ -176,17 +181,28 @@ def refuse_changed_models(plan: Plan) -> None:
             require_unchanged(held, lambda node: load_block(plan.store, block_path(node))[0])
 
 
-def has_changed(behaviour: Behaviour, found: FloatArray) -> bool:
+def has_changed(behaviour: Behaviour, found: Outputs) -> bool:
     """Whether new features of the examples differ from the recorded ones by more than rounding."""
-    expected = np.ascontiguousarray(behaviour["features"], np.float32)
-    # Half precision leaves the last 13 bits of a float32 empty, as small whole numbers also do.
-    is_half = not (expected.view(np.uint32) % 2**13).any() and (expected % 1).any()
-    rounding = _HALF_ROUNDING if is_half or _uses_gpu() else _SINGLE_ROUNDING
-    error, allowed = _compare(expected, found, rounding)
-    return error > max(allowed, behaviour["tolerance"])
+    for expected, own in _layers(behaviour["features"], found):
+        # Half precision leaves the last 13 bits of a float32 empty, as small whole numbers also do.
+        is_half = not (expected.view(np.uint32) % 2**13).any() and (expected % 1).any()
+        rounding = _HALF_ROUNDING if is_half or _uses_gpu() else _SINGLE_ROUNDING
+        error, allowed = _compare(expected, own, rounding)
+        if error > max(allowed, behaviour["tolerance"]):
+            return True
+    return False
 
 
-def _require_stored_behaviour(examples: Examples, behaviour: Behaviour, found: FloatArray) -> None:
+def _layers(expected: Outputs, found: Outputs) -> Iterator[tuple[FloatArray, FloatArray]]:
+    """Each layer in both outputs. Compared together, a large layer would hide a small layer."""
+    before, after = (each if isinstance(each, dict) else {"": each} for each in (expected, found))
+    for name in before.keys() | after.keys():
+        # A layer that one side lacks has no features there, which counts as a difference.
+        first, second = (each.get(name, np.empty((1, 0))) for each in (before, after))
+        yield np.ascontiguousarray(first, np.float32), second
+
+
+def _require_stored_behaviour(examples: Examples, behaviour: Behaviour, found: Outputs) -> None:
     if has_changed(behaviour, found):
         raise ModelChangedError(
             f"the model {examples.model_name} no longer gives the features that the store holds. "

@@ -8,11 +8,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from sweep.datasets.image_sets import ImageBlocks, SubsetParameters, is_among
+from sweep.datasets.image_sets import ImageBlocks, SubsetParameters, is_among, load_images
 from sweep.datasets.rows import SUFFIXES
 from sweep.datasets.splits import Split
 from sweep.engine.graph.experiment import Context, Labels, Parameters, TrainingParameters
@@ -23,9 +22,9 @@ from sweep.errors import SpecError, closest, suggest
 from sweep.models.checks import EXAMPLE_COUNT, Check, Examples
 from sweep.models.functions import MARK, FunctionModel, function_model
 from sweep.models.interface import Fit, Model, Table, Training
+from sweep.models.interface import joined as joined
 from sweep.models.named import NAMED
 from sweep.models.precomputed import Precomputed
-from sweep.vision.arrays import FloatArray
 
 #: The module here, and the class in it.
 MODELS = {
@@ -143,6 +142,33 @@ class ModelParameters(SubsetParameters):
                 f"Did you mean {near!r}?" if near else "Remove it, or choose that model."
             )
         return super().explain_unknown(key, accepted)
+
+    @classmethod
+    def all_values(
+        cls,
+        key: str,
+        points: Sequence[Mapping[str, Any]],
+        context: Context,
+        where: Callable[[str], str],
+    ) -> Sequence[Any]:
+        """The layers of the model, for `layer: all` or `NAME.layer: all`."""
+        if key.rpartition(".")[2] != "layer":
+            return ()
+        found = set()
+        for values in points:
+            fields = cls.model_fields.items()
+            given = {k: f.default for k, f in fields if not f.is_required()} | dict(values)
+            own = {k: v for k, v in given.items() if k in SubsetParameters.model_fields}
+            images = load_images(validate(SubsetParameters, own, where), context)
+            for choice, _, model in cls._choose(given["features"], values, context, where).parts:
+                if key in choice.fields():
+                    found.add(tuple(model.layer_names(context, model.view(context, images))))
+        if len(found) > 1:
+            raise SpecError(
+                f"{where(key)}: the models have different layers. Give one of them a name under "
+                "`models`, and sweep `NAME.layer`."
+            )
+        return next(iter(found), ())
 
     @classmethod
     def from_values(
@@ -316,33 +342,39 @@ def checked_table(
     return table._replace(shards=Nodes(after(check.behaviour, shard) for shard in table.shards))
 
 
-def check_of(part: Part, context: Context, images: ImageBlocks, fit: Fit) -> Check:
-    """The check of a fitted model, with the first few of `images` as its examples."""
+def check_of(
+    part: Part, context: Context, images: ImageBlocks, fit: Fit, *, every_layer: bool = True
+) -> Check:
+    """The check of a fitted model, with the first few of `images` as its examples.
+
+    A store keeps every layer that a pass gives, so by default the check covers them all.
+    """
     few = part.model.view(context, context.once(ImageBlocks.first, images, EXAMPLE_COUNT))
-    table = part.model.transform(context, few, range(len(few)), fit)
+
+    def features(examples: ImageBlocks) -> Node:
+        if every_layer:
+            return part.model.every_layer(context, examples, fit)
+        return joined(part.model.transform(context, examples, range(len(examples)), fit).shards)
+
+    together = features(few)
 
     def make() -> Check:
         one = replace(few, entries=few.entries[:1], shapes=few.shapes[:1], starts=[0, 1])
-        one = replace(one, blocks=Nodes([few.pick([0])]))
-        alone = joined(part.model.transform(context, one, [0], fit).shards)
-        examples = Examples.of(part.choice.name, joined(table.shards), alone, few.blocks)
+        alone = features(replace(one, blocks=Nodes([few.pick([0])])))
+        examples = Examples.of(part.choice.name, together, alone, few.blocks)
         # The first setting that uses a loaded network tries loading it twice.
         first = context.cached(("reloaded by", examples.prepared), lambda: examples)
         reload = first is examples and bool(first.prepared)
         tolerance = part.model.definition.tolerance if isinstance(part.model, FunctionModel) else 0
-        return Check.of(examples, table.columns, tolerance, reload=reload)
+        columns = part.model.transform(context, few, [0], fit).columns
+        return Check.of(examples, columns, tolerance, reload=reload)
 
-    return context.cached(("check", table.shards.key), make)
+    return context.cached(("check", together.key), make)
 
 
 @stage(version=1, kind="inline")
 def after(_requirement: Any, value: Any) -> Any:
     return value
-
-
-@stage(version=1, kind="inline")
-def joined(shards: Sequence[FloatArray]) -> FloatArray:
-    return shards[0] if len(shards) == 1 else np.hstack(list(shards))
 
 
 def choose(features: Any, context: Context) -> tuple[Choice, ...]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from sweep.engine.graph.experiment import Mosaic, Variable
+from sweep.engine.graph.experiment import Variable
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax import costs
 from sweep.vision.arrays import FloatArray
@@ -26,21 +26,12 @@ DISSIMILARITY_VARIABLES = {
 }
 
 
-def dissimilarity_matrix(name: str, strips: Nodes, images: int) -> Mosaic:
-    return Mosaic(f"{name}_dissimilarity", strips, (images, images), "float32")
-
-
 def strips_of(tiles: Nodes, shape: tuple[int, int], metric: Metric) -> Nodes:
     """From each tile's images to all, where the tiles make up an (image, feature) `shape`."""
     images, length = shape
     cost = costs.dissimilarities(images / len(tiles), images, length)
     strips = (dissimilarities(tiles, i, length, metric).costing(**cost) for i in range(len(tiles)))
     return Nodes(strips)
-
-
-@stage(version=1, kind="inline")
-def flat_maps(block: Sequence[Sequence[FloatArray]]) -> FloatArray:
-    return np.concatenate([level.ravel() for image in block for level in image])
 
 
 @stage(version=1, kind="inline")

@@ -55,7 +55,7 @@ def learn(
             shape = images.shapes[training.rows[0]]
             own["examples"] = {"images": np.array([*small], np.uint8), "shape": shape}
             examples = _example_images(context, own["examples"])
-            nodes.append(check_of(part, context, examples, fit).behaviour)
+            nodes.append(check_of(part, context, examples, fit, every_layer=False).behaviour)
         own["values"] = list(evaluate(nodes))
         if "examples" in own:
             own["examples"]["behaviour"] = own["values"].pop()

@@ -1,6 +1,7 @@
 """A user's Python function as a model."""
 
 import inspect
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, Field, create_model
 
 from sweep.datasets.data_files import Contents, Upload, unpacked, upload
 from sweep.datasets.image_sets import ImageBlocks
@@ -20,7 +21,8 @@ from sweep.engine.graph.keys import content_key
 from sweep.engine.graph.stages import Keyed, Node, Nodes, stage
 from sweep.engine.spec.user_code import blaming
 from sweep.engine.store import codec
-from sweep.errors import DataError, SpecError
+from sweep.errors import DataError, SpecError, suggest
+from sweep.models.checks import Outputs
 from sweep.models.interface import (
     Fit,
     Model,
@@ -34,9 +36,12 @@ from sweep.models.interface import (
 from sweep.vision.arrays import FloatArray
 
 Function = Callable[..., Any]
+#: The names of a model's features, or of each layer's features.
+Columns = Sequence[str] | Mapping[str, Sequence[str]]
 
 #: The attribute by which `model` marks a function.
 MARK = "sweep_model"
+_ROLES = "load", "fit", "function"
 
 
 def model(
@@ -47,6 +52,7 @@ def model(
     batch: int = 0,
     load: Function | None = None,
     fit: Function | None = None,
+    columns: Columns | Callable[..., Columns] | None = None,
     version: int = 0,
     tolerance: float = 0,
 ) -> Any:
@@ -57,6 +63,9 @@ def model(
     `fit`, become parameters that can be swept. One that names a file or a folder is keyed by its
     content, and travels to the workers. The function can still be called as it is.
 
+    To give several layers from one pass, return a dict with an array for each layer. The parameter
+    `layer` then chooses among them, and is by default the last.
+
     An image's features must depend on that image alone. A model is refused if they depend on chance
     or on the rest of the batch, or if they no longer match the features that were stored earlier.
 
@@ -65,7 +74,8 @@ def model(
     colour
         Give it (row, column, RGB) arrays.
     batch
-        Give it lists of up to this many images. It returns the features of each.
+        Give it lists of up to this many images. It returns the features of each, or a dict that
+        holds them for each layer.
     load
         Called once on each worker, to build a network, say. Its result is the second argument.
         One call at a time uses the result, and must not change what it computes.
@@ -73,6 +83,9 @@ def model(
         Called as `fit(images, labels)` with each split's training images, and then with the result
         of `load` if there is one. It returns numbers, arrays, lists or dicts, which are the
         model's last positional argument.
+    columns
+        The names of the features, or a dict of them for each layer. If they depend on parameters,
+        give a function that takes those parameters by name and returns the names.
     version
         Raise it to compute the features again after a change that the code does not show, such as
         a change to a file that the function opens, or an upgrade of a package.
@@ -91,7 +104,7 @@ def model(
     """
 
     def mark(function: Function) -> Function:
-        options = {"colour": colour, "batch": batch, "load": load, "fit": fit}
+        options = {"colour": colour, "batch": batch, "load": load, "fit": fit, "columns": columns}
         setattr(function, MARK, options | {"version": version, "tolerance": tolerance})
         return function
 
@@ -106,6 +119,7 @@ class Definition(NamedTuple):
     batch: int = 0
     load: Function | None = None
     fit: Function | None = None
+    columns: Columns | Callable[..., Columns] | None = None
     version: int = 0
     tolerance: float = 0
 
@@ -128,7 +142,7 @@ class Definition(NamedTuple):
 
     def parameters(self) -> type[Parameters]:
         fields: dict[str, Any] = {}
-        for role in "load", "fit", "function":
+        for role in _ROLES:
             for argument in self.keywords(role):
                 default = ... if argument.default is argument.empty else argument.default
                 kind: Any = tuple[Any, ...] if isinstance(default, tuple) else Any
@@ -137,6 +151,8 @@ class Definition(NamedTuple):
                     kind = f"{kind} | None" if isinstance(kind, str) else kind | None
                 if default is not ... or argument.name not in fields:
                     fields[argument.name] = kind, default
+        meaning = "Which layer, if the function returns a dict of them; null takes the last."
+        fields.setdefault("layer", (str | None, Field(None, min_length=1, description=meaning)))
         base = _Settings if "width_px" in fields else _WidthSettings
         module = getattr(self.function, "__module__", __name__)
         # The class has no source code, so pydantic must not look for docstrings in the caller's.
@@ -157,6 +173,8 @@ class _WidthSettings(_Settings, WidthParameters):
 class FunctionModel(Model):
     definition: Any
     settings: Any
+    #: Empty if the function has its own argument named `layer`, and so chooses by itself.
+    layer: str | None = None
 
     def view(self, context: Context, images: ImageBlocks) -> ImageBlocks:
         images = context.once(ImageBlocks.in_colour, images) if self.definition.colour else images
@@ -167,7 +185,7 @@ class FunctionModel(Model):
         own: Definition = self.definition
         code = context.once(content_key, own.function)
         notes = [Labels({own.name: {"sha256": code}})]
-        for role in "load", "fit", "function":
+        for role in _ROLES:
             notes += [file.provenance for file in self._files(context, role).values()]
         if own.fit is None:
             return Fit(provenance=tuple(notes))
@@ -187,45 +205,85 @@ class FunctionModel(Model):
         check: Node | None = None,
     ) -> Table:
         """`check` is computed before each block of features, in the same process."""
-        call, batch = self._call(context, "function"), self.definition.batch
-        extras = check, self._loaded(context), *fit.nodes
+        call, loaded = self._call(context, "function"), self._loaded(context)
+        count = len(self.column_names(fit) or ())
 
-        def features(block: Sequence[int]) -> Node:
-            names = Keyed([images.entries[row].name for row in block], None)
-            return model_features(call, images.pick(block), names, batch, *extras)
+        def run(block: Sequence[int]) -> Node:
+            return self._pass(call, images, block, check, loaded, *fit.nodes)
+
+        def chosen(block: Node) -> Node:
+            return one_layer(block, self.definition.name, self.layer, count)
 
         if fit.nodes:
-            return Table(split_table(rows, features), 1000)
+            return Table(split_table(rows, lambda block: chosen(run(block))), 1000)
         # One image at one setting gives an early error, and an estimate for every setting.
-        columns, seconds = context.cached(
-            (self.definition.function, images.whole), lambda: self._trial(features([0]))
+        first, seconds = context.cached(
+            (self.definition.function, images.whole), lambda: self._trial(context, images, fit)
         )
-        blocks = context.cached(
-            (images, call.key, batch, *(node.key for node in extras if node)),
+        if self.layer and not (isinstance(first, dict) and self.layer in first):
+            first, _ = self._trial(context, images, fit)  # This setting may have other layers.
+        columns = one_layer.function(first, self.definition.name, self.layer, 0).shape[1]
+        size = 4 * (sum(v.size for v in first.values()) if isinstance(first, dict) else columns)
+        passes = context.cached(
+            (images, call.key, self.definition.batch, *(n.key for n in (check, loaded) if n)),
             lambda: Nodes(
-                features(span).costing(
-                    seconds * len(span),
-                    disk=4 * len(span) * columns,
-                    memory=12 * len(span) * columns,
+                run(span).costing(
+                    seconds * len(span), disk=len(span) * size, memory=3 * len(span) * size
                 )
                 for span in images.spans()
             ),
         )
+        blocks = context.cached((passes.key, self.layer, count), lambda: Nodes(map(chosen, passes)))
         return Table(Nodes([matrix(images.pick(rows, blocks))]), columns)
 
     def column_count(self, context: Context, images: ImageBlocks, fit: Fit) -> int:
-        (node,) = self.transform(context, images, [0], fit).shards
-        return context.cached(node.key, lambda: self._trial(node))[0]
+        found, _ = self._trial(context, images, fit)
+        return int(one_layer.function(found, self.definition.name, self.layer, 0).shape[1])
 
-    def _trial(self, node: Node) -> tuple[int, float]:
-        """How many features one image has, and about how long it takes."""
+    def column_names(self, fit: Fit) -> list[str] | None:
+        names, name = self.definition.columns, self.definition.name
+        if callable(names):
+            with blaming(name):
+                keys = inspect.signature(names).parameters
+                names = names(**{key: getattr(self.settings, key) for key in keys})
+        if isinstance(names, Mapping):
+            if not self.layer:
+                raise SpecError(f"{name} names the columns of each layer. Choose a `layer`.")
+            names = {str(layer): own for layer, own in names.items()}.get(self.layer)
+        if names is not None and len({*map(str, names)}) < len(names):
+            raise SpecError(f"{name}: two `columns` have the same name. Give each its own.")
+        return None if names is None else [*map(str, names)]
+
+    def layer_names(self, context: Context, images: ImageBlocks) -> Sequence[str]:
+        # A fitted function cannot run without a fit. Only the names of what it gives are kept.
+        every = range(len(images))
+        found, _ = self._trial(context, images, self.fit(context, images, Training(every, every)))
+        return [*found] if isinstance(found, dict) else []
+
+    def every_layer(self, context: Context, images: ImageBlocks, fit: Fit) -> Node:
+        call, loaded = self._call(context, "function"), self._loaded(context)
+        return self._pass(call, images, range(len(images)), None, loaded, *fit.nodes)
+
+    def _pass(self, call: Node, images: ImageBlocks, rows: Sequence[int], *extras: Any) -> Node:
+        """Every layer of some images. Its key leaves out `layer`, so all layers share it."""
+        names = Keyed([images.entries[row].name for row in rows], None)
+        return model_features(call, images.pick(rows), names, self.definition.batch, *extras)
+
+    def _trial(self, context: Context, images: ImageBlocks, fit: Fit) -> tuple[Outputs, float]:
+        """What the function gives for the first image, and about how long it takes."""
         from sweep.engine.runtime.in_process import evaluate
 
-        start = time.perf_counter()
-        with blaming(self.definition.name):
-            (values,) = evaluate([node], 1)
-        # Most of a long wait is loading, which is done once.
-        return values.shape[1], min(time.perf_counter() - start, 0.2)
+        call, loaded = self._call(context, "function"), self._loaded(context)
+        node = self._pass(call, images, [0], None, loaded, *fit.nodes)
+
+        def run() -> tuple[Outputs, float]:
+            start = time.perf_counter()
+            with blaming(self.definition.name):
+                (values,) = evaluate([node], 1)
+            # Most of a long wait is loading, which is done once.
+            return values, min(time.perf_counter() - start, 0.2)
+
+        return context.cached(node.key, run)
 
     def _loaded(self, context: Context) -> Node | None:
         return model_load(self._call(context, "load")) if self.definition.load else None
@@ -309,24 +367,77 @@ def model_features(
     _check: None,
     loaded: _Loaded | None,
     *fitted: Any,
-) -> FloatArray:
-    found: list[Any] = []
+) -> Outputs:
+    found: list[dict[str | None, NDArray[Any]]] = []
     with call.ready(loaded) as function:
         for start in range(0, len(images), batch or 1):
             given = [image.copy() for image in images[start : start + (batch or 1)]]
             extras = *(loaded or ())[:1], *deepcopy(fitted)
             outputs = function(given, *extras) if batch else [function(given[0], *extras)]
-            if len(outputs) != len(given):
+            for rows in outputs.values() if isinstance(outputs, Mapping) else [outputs]:
+                if len(rows) != len(given):
+                    raise DataError(
+                        f"the model gave {len(rows)} rows for {len(given)} images. "
+                        "Return one for each, along the first axis."
+                    )
+            if isinstance(outputs, Mapping):
+                outputs = [{k: rows[i] for k, rows in outputs.items()} for i in range(len(given))]
+            found += map(_flat_layers, outputs)
+    for name, layers in zip(names, found, strict=True):
+        if [*layers] != [*found[0]]:
+            raise DataError(
+                f"the model gives other layers for {name} than for {names[0]}. Return the same "
+                "layers, in the same order, for every image."
+            )
+        for layer, row in layers.items():
+            if row.dtype.kind not in "biuf" or not len(row) or not (abs(row * 1.0) < 3e38).all():
+                place = f"{name}, in the layer {layer}" if layer else name
                 raise DataError(
-                    f"the model gave {len(outputs)} rows for {len(given)} images. "
-                    "Return one for each, along the first axis."
+                    f"the model must give finite real numbers, and does not for {place}."
                 )
-            found += map(_flat_copy, outputs)
-    for name, row in zip(names, found, strict=True):
-        if row.dtype.kind not in "biuf" or not len(row) or not (abs(row * 1.0) < 3e38).all():
-            raise DataError(f"the model must give finite real numbers, and does not for {name}.")
-    values: FloatArray = matrix.function(found)
+    tables: dict[Any, FloatArray] = {k: matrix.function([f[k] for f in found]) for k in found[0]}
+    return tables.get(None, tables)
+
+
+@stage(version=1, kind="inline")
+def one_layer(block: Outputs, model: str, layer: str | None, named_columns: int) -> FloatArray:
+    """A layer of a block of `model_features`, by default the last."""
+    layers = block if isinstance(block, dict) else {}
+    if layers and layer == "":
+        raise SpecError(
+            f"the model {model} takes `layer` and also returns a dict of layers. Remove that "
+            "argument, since rfsweep picks the layer from the dict."
+        )
+    if layer and layer not in layers:
+        hint = suggest(layer, layers) if layers else "Return a dict of layers, or remove `layer`."
+        raise SpecError(f"the model {model} has no layer {layer!r}. {hint}")
+    values = block[layer or [*block][-1]] if isinstance(block, dict) else block
+    if named_columns not in (0, values.shape[1]):
+        raise SpecError(
+            f"the model {model} gives {values.shape[1]:,} features, and its `columns` has "
+            f"{named_columns:,} names. Give a name for each feature."
+        )
     return values
+
+
+def _flat_layers(output: Any) -> dict[str | None, NDArray[Any]]:
+    """What a function gave for one image, by layer. A plain array is kept under None."""
+    if not isinstance(output, Mapping):
+        return {None: _flat_copy(output)}
+    layers: dict[str | None, NDArray[Any]] = {str(k): _flat_copy(v) for k, v in output.items()}
+    # Such a dict is probably meant as named features, and using only its last would mislead.
+    if all(row.size == 1 for row in layers.values()):
+        raise DataError(
+            "the model returns a dict, which means layers, but no layer has more than one number. "
+            "Return the numbers as a list, and name them with `@sweep.model(columns=[...])`."
+        )
+    for name in layers:
+        if name == "activation" or not re.fullmatch(r"[\w.-]+", str(name)):
+            raise DataError(
+                f"a layer cannot be named {name!r}. Use letters, digits, dots, hyphens and "
+                "underscores, and not the name `activation`."
+            )
+    return layers
 
 
 def _flat_copy(output: Any) -> NDArray[Any]:
@@ -356,4 +467,7 @@ def function_model(function: Function) -> tuple[type[Parameters], Callable[[Any]
         parameters = definition.parameters()
     except (NameError, TypeError, ValueError) as error:
         raise SpecError(f"{definition.name}: {error}. Fix its arguments.") from None
-    return parameters, lambda p: FunctionModel(definition=definition, settings=p)
+    takes_layer = any(a.name == "layer" for role in _ROLES for a in definition.keywords(role))
+    return parameters, lambda p: FunctionModel(
+        definition=definition, settings=p, layer="" if takes_layer else p.layer
+    )

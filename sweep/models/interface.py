@@ -1,24 +1,28 @@
 """What every model is: parameters, an optional fit to training images, and a table of features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
 import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
 from sweep.datasets.picking import in_block_order
-from sweep.engine.graph.experiment import Context, Labels, Parameters
+from sweep.engine.graph.experiment import Context, Labels, Parameters, Part
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import DataError, SpecError
-from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 _BLOCK_IMAGES = 200
 
 Stream = tuple[str | int, ...]
 Blocks = tuple[tuple[int, ...], ...]
+#: What the experiment `features` may ask about a layer. Each is a parameter of that experiment.
+Wanted = Collection[
+    Literal["layers", "dissimilarities", "summaries", "positions", "keep_dictionary"]
+]
 
 
 class Nest(NamedTuple):
@@ -79,11 +83,25 @@ class Table(NamedTuple):
     seconds: float = 0
 
 
+class ShapedLayer(NamedTuple):
+    """A layer of every image, in its own shape and not as a table. See `Model.shaped_layer`."""
+
+    #: The arrays and labels that were asked for, except dissimilarities.
+    parts: Sequence[Part]
+    #: If dissimilarities were asked for: the values of consecutive images, and how many each has.
+    blocks: Nodes | None = None
+    columns: int = 0
+
+
 class Model(Parameters):
     """Turns images into features. Its fields are its parameters, and any may be an axis.
 
     `sweep.model` makes one of a plain function, which is enough for most. Subclass this to share
     stages between settings, as C2 shares C1. The methods compute nothing: they call stages.
+
+    To offer several layers, declare a field such as `layer: Literal["edges", "corners"]`, and let
+    `transform` give the layer that the field names. Layers that call the same stage share its
+    work. The result of `fit` must serve every layer.
 
     Examples
     --------
@@ -125,6 +143,50 @@ class Model(Parameters):
         """What each feature is, if there is more to say than its number."""
         return None
 
+    def layer_names(self, context: Context, images: ImageBlocks) -> Sequence[str]:
+        """The values of the field `layer`, if the model has one. `layer: all` lists them."""
+        kind = getattr(type(self).model_fields.get("layer"), "annotation", None)
+        return get_args(kind) if get_origin(kind) is Literal else ()
+
+    def at_layer(self, layer: str) -> Self:
+        """The same model, giving another of its layers."""
+        return self.model_copy(update={"layer": layer})
+
+    def every_layer(self, context: Context, images: ImageBlocks, fit: Fit) -> Node:
+        """The features of a few images: an array, or a dict with an array for each layer."""
+        names, rows = self.layer_names(context, images), range(len(images))
+        models = [*map(self.at_layer, names)] or [self]
+        tables = Nodes(joined(m.transform(context, images, rows, fit).shards) for m in models)
+        return by_name(names, tables) if names else tables[0]
+
+    @property
+    def shaped_layers(self) -> Sequence[str]:
+        """The layers that `shaped_layer` gives. A result keeps any other layer as a table."""
+        return ()
+
+    def shaped_layer(
+        self, context: Context, images: ImageBlocks, layer: str, wanted: Wanted
+    ) -> ShapedLayer:
+        """One of `shaped_layers`, such as a stack of maps, for the experiment `features`."""
+        raise NotImplementedError
+
+    def boosting_picks(
+        self, context: Context, images: ImageBlocks, table: Table, fit: Fit, picks: "Picks"
+    ) -> Node | None:
+        """The features that boosting picks first, as pictures, if the model can show them."""
+        return None
+
+
+class Picks(NamedTuple):
+    """What `detection` asks of `Model.boosting_picks`."""
+
+    #: Whether each training image is positive. Their features are the table's first rows.
+    is_target: BoolArray
+    #: The row of the image in which to show the features.
+    example: int
+    most: int
+    rounds: int
+
 
 class WidthParameters(Parameters):
     width_px: int | None = Field(None, ge=1, le=10_000)
@@ -143,15 +205,22 @@ class OneSizeModel(WidthParameters, Model):
         return Fit(info=images.shapes[training.rows[0] if training else 0])
 
     def fitted_shape(self, images: ImageBlocks, rows: Sequence[int], fit: Fit) -> tuple[int, int]:
-        shape = fit.info[0], fit.info[1]
-        if (odd := next((row for row in rows if images.shapes[row] != shape), None)) is not None:
-            name, (height, width) = images.entries[odd].name, images.shapes[odd]
-            raise DataError(
-                f"image {name} is {height}×{width}, and this model needs all to be "
-                f"{shape[0]}×{shape[1]}, as the first is. Give `height_px` and `width_px`, or use "
-                "a model that suits any size, such as `c2`."
-            )
-        return shape
+        remedy = "Give `height_px` and `width_px`, or use a model for any size, such as `c2`."
+        return fitted_shape(images, rows, fit, remedy)
+
+
+def fitted_shape(
+    images: ImageBlocks, rows: Sequence[int], fit: Fit, remedy: str
+) -> tuple[int, int]:
+    """The shape that `OneSizeModel.fit` noted, which all of `rows` must have."""
+    shape = fit.info[0], fit.info[1]
+    if (odd := next((row for row in rows if images.shapes[row] != shape), None)) is not None:
+        name, (height, width) = images.entries[odd].name, images.shapes[odd]
+        raise DataError(
+            f"image {name} is {height}×{width}, and this model needs all to be "
+            f"{shape[0]}×{shape[1]}, as the first is. {remedy}"
+        )
+    return shape
 
 
 def required(training: Training | None, model: str) -> Training:
@@ -174,6 +243,16 @@ def matrix(rows: Sequence[FloatArray]) -> FloatArray:
             )
         values[index] = row
     return values
+
+
+@stage(version=1, kind="inline")
+def joined(shards: Sequence[FloatArray]) -> FloatArray:
+    return shards[0] if len(shards) == 1 else np.hstack(list(shards))
+
+
+@stage(version=1, kind="inline")
+def by_name(names: Sequence[str], tables: Sequence[FloatArray]) -> dict[str, FloatArray]:
+    return dict(zip(names, tables, strict=True))
 
 
 def in_blocks(rows: Sequence[int]) -> Blocks:

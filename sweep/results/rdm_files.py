@@ -32,8 +32,10 @@ def write_rdms(groups: Groups, path: Path) -> None:
     if not all(np.array_equal(images, side) for _, r in rdms for side in (r.image, r.other_image)):
         raise SpecError("these RDMs are not all square, over one set of images. Change --where.")
     swept = [name for names in axes(first(groups)).values() for name in names]
+    # The descriptor `layer` says which variable an RDM is, so an axis of that name gets another.
+    keys = {name: "model_layer" if name == "layer" else name for name in swept}
     settings = [
-        {"layer": layer} | {key: label(rdm[key].item()) for key in swept if key in rdm.coords}
+        {"layer": layer} | {keys[k]: label(rdm[k].item()) for k in swept if k in rdm.coords}
         for layer, rdm in rdms
     ]
     model = label(params.get("features", "" if "features" in swept else "c2"))
@@ -41,7 +43,7 @@ def write_rdms(groups: Groups, path: Path) -> None:
         "descriptors": {"model": "HMAX" if model in ("c1", "c2") else model},
         "rdm_descriptors": {
             "name": [", ".join(own.values()) for own in settings],
-            **{key: [own.get(key, "") for own in settings] for key in ("layer", *swept)},
+            **{key: [own.get(key, "") for own in settings] for key in ("layer", *keys.values())},
         },
         "pattern_descriptors": {
             key: images[key].to_numpy().tolist() for key in ("image", "label", "condition")

@@ -208,7 +208,7 @@ def test_bad_files_are_all_listed_and_skipped_only_on_request(command, folder, p
         (["--out", "kept.npz"], "already there"),
         (["--out", "out.xlsx"], "end the name with"),
         (["--out", "out.h5", "--positions"], "only dissimilarities"),
-        (["--out", "out.mat", "--layers", "c3"], "layers: should be 's1', 'c1', 'c2' or"),
+        (["--out", "out.mat", "--layers", "c3"], "has no layer c3. Ask for s1, c1, c2,"),
         (["--out", "out.mat", "--features", "gabor", "--layers", "c2"], "has no layer c2"),
         (["--out", "out.mat", "--features", "sift"], "fitted to training images"),
         (["--out", "out.mat", "--set", "gama=2"], "Did you mean 'gamma'"),

@@ -89,6 +89,20 @@ class Parameters(BaseModel):
         return f"unknown key. {suggest(key, accepted)}"
 
     @classmethod
+    def all_values(
+        cls,
+        key: str,
+        points: Sequence[Mapping[str, Any]],
+        context: Context,
+        where: Callable[[str], str],
+    ) -> Sequence[Any]:
+        """The values of an axis given as `all`, for a parameter that `choice_field` brings.
+
+        `points` has the other parameters of one point for each value of `choice_field`.
+        """
+        return ()
+
+    @classmethod
     def refuse_unknown(cls, values: Mapping[str, Any], context: Context) -> None:
         accepted = cls.accepted_fields(values.get(cls.choice_field), context)
         for key in values.keys() - accepted.keys():

@@ -31,7 +31,8 @@ class Points:
         self, name: str, pipeline: Pipeline, experiment: Experiment, context: Context
     ) -> None:
         self.name, self.experiment, self.context = name, experiment, context
-        spec, self.seed = pipeline.sweeps[name], pipeline.seed
+        self._spec = spec = pipeline.sweeps[name]
+        self.seed = pipeline.seed
         self.fixed = {"seed": pipeline.seed, **spec.fixed}
         self.axes = read_axes(name, spec, pipeline.seed, self._every)
         self._places = {key: axis.where(key) for axis in self.axes for key in axis.values}
@@ -159,10 +160,22 @@ class Points:
 
     def _every(self, parameter: str) -> list[Any]:
         if parameter not in self.experiment.choices:
-            raise SpecError(f"{self.name}.grid.{parameter}: `all` does not apply. List the values.")
+            return self._every_of_choice(parameter)
         own = self.experiment.parameters.model_fields
         fixed = {k: as_typed(v, own[k].annotation) for k, v in self.fixed.items() if k in own}
         return list(self.experiment.choices[parameter](fixed, self.context))
+
+    def _every_of_choice(self, parameter: str) -> list[Any]:
+        """`all` for a model's parameter, with each other axis at its first value."""
+        kind = self.experiment.parameters
+        axes = read_axes(self.name, self._spec, self.seed, lambda _: [...])
+        self._places = {key: axis.where(key) for axis in axes for key in axis.values}
+        first = {k: v for k, v in settings_at(axes, 0).items() if v is not ...}
+        swept = [{kind.choice_field: v} for axis in axes for v in axis.options(kind.choice_field)]
+        points = [self.fixed | first | each for each in swept or [{}]]
+        if values := kind.all_values(parameter, points, self.context, self.where):
+            return list(values)
+        raise SpecError(f"{self.name}.grid.{parameter}: `all` does not apply. List the values.")
 
     def _as_typed(self, key: str, value: Any) -> Any:
         return as_typed(value, self.fields[key].annotation)

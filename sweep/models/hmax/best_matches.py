@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, Labels, Mosaic, Variable
+from sweep.engine.graph.experiment import Context, Labels, Mosaic, Part, Variable
 from sweep.engine.graph.stacks import Rows, Stack
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.models.hmax.dictionaries import Dictionary, Groups
-from sweep.models.hmax.maps import unit_centres
+from sweep.models.hmax.maps import geometry, image_sizes, unit_centres
 from sweep.models.hmax.matching import Curve, Pooling, c2_of_all
+from sweep.models.interface import ShapedLayer, Wanted
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.gabor import Filters
 
@@ -29,6 +30,29 @@ MATCH_VARIABLES = {
     "patch_width": Variable("the patch's width, in C1 units", ("patch",)),
     "dictionary_patches": Variable("patches, flat: patch, orientation, y, x", ("patch_value",)),
 }
+
+
+def shaped_c2(
+    context: Context,
+    images: ImageBlocks,
+    filters: Filters,
+    dictionary: Dictionary,
+    curve: Curve,
+    wanted: Wanted,
+) -> ShapedLayer:
+    """C2 of every image, as `Model.shaped_layer` gives it."""
+    search = context, images, filters, dictionary
+    pooling: Pooling = "located" if "positions" in wanted else "global"
+    c2 = context.once(responses, *search, curve, pooling)
+    parts: list[Part] = [context.once(patch_labels, dictionary)]
+    if "layers" in wanted:
+        parts.append(c2)
+    if "keep_dictionary" in wanted:
+        parts += context.once(kept_patches, dictionary, filters)
+    if "positions" in wanted:
+        parts += context.once(positions, *search)
+        parts += context.once(image_sizes, images), context.once(geometry, "c1", filters)
+    return ShapedLayer(parts, c2.tiles, len(dictionary))
 
 
 def patch_labels(dictionary: Dictionary) -> Labels:

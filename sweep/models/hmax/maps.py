@@ -47,6 +47,13 @@ def geometry(layer: MapLayer, filters: Filters) -> Labels:
     return Labels(orientation=angles, band=range(len(pools)), band_pool=pools, band_step=steps)
 
 
+def image_sizes(images: ImageBlocks) -> Labels:
+    """Each image's size, after and before resizing."""
+    heights, widths = zip(*images.shapes, strict=True)
+    rows, columns = zip(*(entry.size for entry in images.entries if entry.size), strict=True)
+    return Labels(height=heights, width=widths, file_height=rows, file_width=columns)
+
+
 def unit_centres(
     units: IntArray, step_px: IntArray | int, pool_px: IntArray | int, length_px: IntArray | int
 ) -> FloatArray:

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sweep.datasets.splits import Split
+from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, Variable
 from sweep.engine.graph.stages import Node, stage
-from sweep.models.choice import Features
 from sweep.models.hmax.dictionaries import Groups
 from sweep.models.hmax.layers import c1_blocks
-from sweep.models.hmax.standard import C2
+from sweep.models.interface import Fit, Picks, Table
 from sweep.vision.arrays import BoolArray, FloatArray
 from sweep.vision.hmax.gabor import Filters
 
@@ -39,26 +38,20 @@ PICK_VARIABLES = {
 
 
 def first_picks(
-    context: Context,
-    model: C2,
-    features: Features,
-    split: Split,
-    is_target: BoolArray,
-    count: int,
-    rounds: int,
+    context: Context, images: ImageBlocks, filters: Filters, table: Table, fit: Fit, picks: Picks
 ) -> Node:
-    images, example = split.images, split.test[0]
+    example = [picks.example]
     node = boosting_picks(
-        features.tables[0].shards,
-        is_target[: len(split.train)],
-        features.fits[0].nodes[0],
-        images.pick([example]),
-        images.pick([example], c1_blocks(context, images, model.filters)),
-        model.filters,
-        count,
-        rounds,
+        table.shards,
+        picks.is_target,
+        fit.nodes[0],
+        images.pick(example),
+        images.pick(example, c1_blocks(context, images, filters)),
+        filters,
+        picks.most,
+        picks.rounds,
     )
-    return node.costing(0.1, disk=4 * images.pixels([example]) + 4096 * count)
+    return node.costing(0.1, disk=4 * images.pixels(example) + 4096 * picks.most)
 
 
 @stage(version=1)

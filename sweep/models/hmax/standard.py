@@ -1,16 +1,18 @@
-"""HMAX's C1 and C2 as models (Serre, Wolf & Poggio 2004)."""
+"""HMAX as models whose layers are S1, C1 and C2 (Serre, Wolf & Poggio 2004)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks
+from sweep.datasets.image_sets import ImageBlocks, locate, pick
 from sweep.datasets.picking import mapped
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Nodes, stage
+from sweep.engine.graph.experiment import Context, Part
+from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import SpecError
+from sweep.models.hmax.best_matches import shaped_c2
 from sweep.models.hmax.dictionaries import (
     Dictionary,
     Groups,
@@ -21,43 +23,55 @@ from sweep.models.hmax.dictionaries import (
     universal_dictionary,
 )
 from sweep.models.hmax.filters import C1Parameters
-from sweep.models.hmax.layers import c1_blocks
+from sweep.models.hmax.layers import maps_of
+from sweep.models.hmax.maps import MapLayer, geometry, image_sizes
 from sweep.models.hmax.matching import REGIONS, Curve, c2_blocks, c2_of_all
+from sweep.models.hmax.picks import first_picks
+from sweep.models.hmax.summaries import summaries
 from sweep.models.interface import (
     Fit,
     Model,
     OneSizeModel,
+    Picks,
+    ShapedLayer,
     Table,
     Training,
+    Wanted,
+    fitted_shape,
     in_blocks,
     matrix,
     required,
     rows_of,
 )
 from sweep.vision.arrays import FloatArray
+from sweep.vision.hmax.gabor import Filters
 
 
 class C1(C1Parameters, OneSizeModel):
     """C1 as a vector: by band, then orientation, row and column."""
 
+    layer: MapLayer = "c1"
+    """The layer to give. S1 goes by scale, then orientation, row and column."""
     power: float = Field(1, ge=0.1, le=2)
     """Raise each unit to this power; 0.5 is a square root."""
 
     def transform(
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
     ) -> Table:
-        shapes = self.filters.c1_shapes(*self.fitted_shape(images, rows, fit))
-        columns = len(self.filters.orientations_deg) * sum(h * w for h, w in shapes)
-        node = c1_vectors(images.pick(rows, c1_blocks(context, images, self.filters)), self.power)
-        return Table(Nodes([node]), columns, 2e-9 * len(rows) * columns)
+        self.fitted_shape(images, rows, fit)
+        return _map_table(context, images, rows, self.filters, self.layer, self.power)
 
-    def column_names(self, fit: Fit) -> list[str]:
-        return [
-            f"{band}_{angle:g}_{row}_{column}"
-            for band, shape in enumerate(self.filters.c1_shapes(*fit.info))
-            for angle in self.filters.orientations_deg
-            for row, column in np.ndindex(shape)
-        ]
+    def column_names(self, fit: Fit) -> list[str] | None:
+        return _c1_names(self.filters, fit) if self.layer == "c1" else None
+
+    @property
+    def shaped_layers(self) -> Sequence[str]:
+        return "s1", "c1"
+
+    def shaped_layer(
+        self, context: Context, images: ImageBlocks, layer: Any, wanted: Wanted
+    ) -> ShapedLayer:
+        return _shaped_maps(context, images, self.filters, layer, wanted)
 
 
 class C2(PatchParameters, Model):
@@ -65,6 +79,8 @@ class C2(PatchParameters, Model):
 
     untrained_defaults: ClassVar[dict[str, Any]] = {"dictionary": "universal"}
 
+    layer: Literal["s1", "c1", "c2"] = "c2"
+    """The layer to give. S1 and C1 need images of one size."""
     response: Literal["exp", "distance_sq", "distance"] = "exp"
     """C2 as exp(−γd²), or as the d² or d that the MATLAB releases return."""
     gamma: float = Field(1, gt=0)
@@ -78,6 +94,8 @@ class C2(PatchParameters, Model):
         return Curve(self.response, self.gamma if self.response == "exp" else 0)
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
+        if self.layer != "c2":
+            return Fit(info=images.shapes[training.rows[0] if training else 0])
         seen, nested = [], None
         if self.dictionary != "specific":
             found = universal_dictionary(self, context, images.skip_bad)
@@ -100,6 +118,9 @@ class C2(PatchParameters, Model):
     def transform(
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
     ) -> Table:
+        if self.layer != "c2":
+            fitted_shape(images, rows, fit, "Use `features: c1`, which takes a `width_px`.")
+            return _map_table(context, images, rows, self.filters, self.layer, 1.0)
         groups, nested = tuple(map(tuple, fit.info["groups"])), fit.info["nested"]
         search = self.filters, context.once(Dictionary, fit.nodes[0], groups), self.pooling
         if self.dictionary == "specific":
@@ -114,6 +135,94 @@ class C2(PatchParameters, Model):
             shards = Nodes([from_first_images(shards, fit.nodes[0], nested[1])])
             columns = columns * nested[1] // nested[2]
         return Table(shards, columns, 5e-9 * len(rows) * columns)
+
+    def column_names(self, fit: Fit) -> list[str] | None:
+        return _c1_names(self.filters, fit) if self.layer == "c1" else None
+
+    @property
+    def shaped_layers(self) -> Sequence[str]:
+        return ("s1", "c1", "c2") if self.pooling == "global" else ("s1", "c1")
+
+    def shaped_layer(
+        self, context: Context, images: ImageBlocks, layer: Any, wanted: Wanted
+    ) -> ShapedLayer:
+        if layer != "c2":
+            return _shaped_maps(context, images, self.filters, layer, wanted)
+        dictionary = self.untrained_dictionary(context, images.skip_bad)
+        return shaped_c2(context, images, self.filters, dictionary, self.curve, wanted)
+
+    def untrained_dictionary(self, context: Context, skip_bad: bool) -> Dictionary:
+        """The dictionary, where there are no training images."""
+        if self.dictionary == "specific":
+            raise SpecError(
+                "dictionary: `specific` needs training images, and `features` has none. "
+                "Name the images to cut patches from in `dictionary_images`."
+            )
+        return universal_dictionary(self, context, skip_bad)
+
+    def boosting_picks(
+        self, context: Context, images: ImageBlocks, table: Table, fit: Fit, picks: Picks
+    ) -> Node | None:
+        if self.layer != "c2":
+            return None
+        if self.pooling != "global":
+            raise SpecError("picks: it needs one feature for each patch. Leave out `pooling`.")
+        return first_picks(context, images, self.filters, table, fit, picks)
+
+
+def _map_table(
+    context: Context,
+    images: ImageBlocks,
+    rows: Sequence[int],
+    filters: Filters,
+    layer: MapLayer,
+    power: float,
+) -> Table:
+    """S1 or C1 as a vector for each of `rows`, which are images of one size."""
+    stack, (height, width) = maps_of(context, images, filters, layer).stack, images.shapes[rows[0]]
+    if layer == "c1":
+        maps, shapes = images.pick(rows, stack.tiles), filters.c1_shapes(height, width)
+    else:  # S1 is so large that its blocks hold fewer images than the set's blocks do.
+        maps = pick(stack.tiles, locate(np.array(stack.starts), np.array(rows)))
+        shapes = [(height, width)] * len(filters.sizes_px)
+    columns = len(filters.orientations_deg) * sum(h * w for h, w in shapes)
+    return Table(Nodes([c1_vectors(maps, power)]), columns, 2e-9 * len(rows) * columns)
+
+
+def _c1_names(filters: Filters, fit: Fit) -> list[str]:
+    return [
+        f"{band}_{angle:g}_{row}_{column}"
+        for band, shape in enumerate(filters.c1_shapes(*fit.info))
+        for angle in filters.orientations_deg
+        for row, column in np.ndindex(shape)
+    ]
+
+
+def _shaped_maps(
+    context: Context, images: ImageBlocks, filters: Filters, layer: MapLayer, wanted: Wanted
+) -> ShapedLayer:
+    # Labels that differ along an axis split the result, so each comes only with what needs it.
+    parts: list[Part] = []
+    if "layers" in wanted:
+        parts += context.once(image_sizes, images), *maps_of(context, images, filters, layer).arrays
+    if "summaries" in wanted:
+        parts += context.once(summaries, context, images, filters, layer)
+    if parts:
+        parts.append(context.once(geometry, layer, filters))
+    if "dissimilarities" not in wanted:
+        return ShapedLayer(parts)
+    try:
+        context.once(images.common_shape, range(len(images)))
+    except SpecError as error:
+        raise SpecError(f"for {layer} dissimilarities, {error} C2's suit any sizes.") from None
+    stack = maps_of(context, images, filters, layer).stack
+    blocks = context.cached((flat_maps, stack), lambda: Nodes(map(flat_maps, stack.tiles)))
+    return ShapedLayer(parts, blocks, sum(math.prod(shape[1:]) for shape in stack.shapes))
+
+
+@stage(version=1, kind="inline")
+def flat_maps(block: Sequence[Sequence[FloatArray]]) -> FloatArray:
+    return np.concatenate([level.ravel() for image in block for level in image])
 
 
 @stage(version=1, kind="inline")
