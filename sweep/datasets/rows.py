@@ -1,63 +1,233 @@
-"""Match the rows of a user's file to images: by name, or by position where that is beyond doubt."""
+"""Match the rows of a user's file to images. Responses, RDMs and features all follow one rule.
+
+A list in the file that names the images gives each image its row. Rows go by position only if
+nothing else in the file could name them. In any other case the user is asked.
+"""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sweep.datasets.columns import (
+    counts_up,
+    grouping,
+    is_varied,
+    is_whole,
+    names_images,
+    suspects,
+    unnamed,
+)
 from sweep.datasets.image_sets import ImageBlocks
+from sweep.datasets.number_files import NumberFile, open_number_file
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Keyed, Node, content_key, stage
-from sweep.errors import DataError, suggest
-from sweep.images.array_files import ARRAY_SUFFIXES, read_arrays
-from sweep.images.choices import check_choices, split_choices
-from sweep.images.entries import plain_text
-from sweep.images.table_files import TABLE_SUFFIXES, read_rows
+from sweep.errors import suggest
+from sweep.images import Entry
+from sweep.images.array_files import ARRAY_SUFFIXES
+from sweep.images.entries import cell_text, plain_text
+from sweep.images.table_files import TABLE_SUFFIXES
 from sweep.vision.arrays import IntArray
 
 SUFFIXES = (*ARRAY_SUFFIXES, *TABLE_SUFFIXES, ".nc")
-_NAME_WORDS = "image", "name", "file", "path", "stim"
-#: Columns that hold the images' names, even if those are numbers.
-_NAME_COLUMN = re.compile(r"((image|img|file|stim|stimulus)[ _]?(id|index|number)?)?(name|path)?s?")
-#: Columns that describe an image or a trial. As features, they could give its class away.
-_DESCRIPTIONS = {
-    *("label", "class", "category", "condition", "group", "split", "target"),
-    *("trial", "repeat", "repetition", "run", "session"),
-}
+_WORD = re.compile(r"""[^\s,;|"'\[\]{}]+""")
+
+Lists = Mapping[str, list[str]]
 
 
-class NumberTable(NamedTuple):
-    values: NDArray[np.float64]
-    #: By header; `rows` is a column that has none.
-    texts: dict[str, list[str]]
-    #: The headers of `values`, if the table has any but 0, 1, 2...
-    columns: list[str] | None
+class Measurements(NamedTuple):
+    """A file's array, with the axis of images first. Its rows are still in the file's order."""
+
+    values: NDArray[Any]
+    #: Which axis of the file's array each axis was, and what the file calls it.
+    axes: list[int]
+    dims: list[str]
+    #: The image that each row names, or None if the rows go by position.
+    names: list[str] | None
+    #: All that describes the rows.
+    lists: Lists
+    #: The labels of the second axis, if there are only two axes.
+    columns: NDArray[Any]
 
 
-def read_image_rows(file: str, images: ImageBlocks, context: Context) -> NDArray[Any]:
-    """The array in a file, with one row for each image of the set, in the set's order.
+def read_image_rows(name: str, images: ImageBlocks, context: Context) -> NDArray[Any]:
+    """The array in a file, with one row for each image of the set, in the set's order."""
+    file = open_number_file(name, context)
+    found = read_measurements(file, images)
+    return found.values[match_rows(file, images, found.names)]
 
-    `file` may end in `:VARIABLE` and `,axis=first` or `last`, as a stack of images may.
+
+def read_measurements(file: NumberFile, images: ImageBlocks) -> Measurements:
+    """Find the array, its axis of images, the names of its rows and its measured columns."""
+    count, arrays = len(images.whole.entries), file.contents.arrays
+    known = [key for key, values in arrays.items() if values.dtype.kind in "biuf"]
+    likely = [key for key in known if arrays[key].size not in (1, *arrays[key].shape)]
+    values, dims = file.take(
+        file.variable([key for key in likely if count in arrays[key].shape] or likely, known)
+    )
+    along: list[Lists] = [
+        file.lists(length, dim) for length, dim in zip(values.shape, dims, strict=True)
+    ]
+    fitting = {axis for axis, lists in enumerate(along) if _naming_lists(file, images, lists)}
+    fitting = fitting or {axis for axis, length in enumerate(values.shape) if length == count}
+    if not fitting:
+        raise file.error(
+            f"has shape {values.shape}, and there are {count:,} images. Give each image one "
+            "row, or give the images' names in a column or variable called `image`."
+        )
+    named = {axis for axis, dim in enumerate(dims) if re.match("im|stim", dim, re.I)}
+    first = choose_axis(file, "axis", "images", values.shape, fitting, named)
+    axes = [first, *(axis for axis in range(values.ndim) if axis != first)]
+    values, dims, lists = values.transpose(axes), [dims[axis] for axis in axes], along[first]
+
+    columns = np.empty(0)
+    if values.ndim <= 2:
+        dim = dims[1] if values.ndim == 2 else ""
+        values, columns, lists = measured_columns(
+            file, images, values.reshape(len(values), -1), dim, lists
+        )
+    if (names := find_names(file, images, lists)) is None:
+        check_position(file, images, len(values), lists)
+    return Measurements(values, axes, dims, names, lists, columns)
+
+
+def choose_axis(
+    file: NumberFile,
+    choice: str,
+    what: str,
+    shape: Sequence[int],
+    fitting: set[int],
+    evident: set[int],
+) -> int:
+    """The axis that the user chose, or else the only `fitting` one, or the only `evident` one."""
+    places = {"first": 0} | ({"middle": 1} if len(shape) == 3 else {}) | {"last": len(shape) - 1}
+    if (chosen := file.choices.get(choice)) and chosen not in places:
+        raise file.error(f"cannot have {choice}={chosen}. {suggest(chosen, places)}")
+    fitting = fitting & ({places[chosen]} if chosen else set(places.values()))
+    if not fitting:
+        raise file.error(
+            f"has shape {tuple(shape)}, which does not fit {what} along the "
+            f"{chosen or 'first or last'} axis."
+        )
+    if len(found := fitting & evident or fitting) > 1:
+        first, *rest = (f"{choice}={word}" for word, place in places.items() if place in found)
+        raise file.error(
+            f"has shape {tuple(shape)}, so it is unclear which axis counts the {what}. Write "
+            f"{file.spelled(first)} or `{'` or `'.join(rest)}`."
+        )
+    return min(found)
+
+
+def measured_columns(
+    file: NumberFile, images: ImageBlocks, values: NDArray[Any], dim: str, lists: Lists
+) -> tuple[NDArray[Any], NDArray[Any], Lists]:
+    """The columns that are measurements, their labels, and `lists` with the other columns added."""
+    labels, lists = file.labels(values.shape[1], dim), dict(lists)
+    is_text = labels.dtype.kind == "U"
+    headers = labels.tolist() if is_text else list(map(unnamed, range(len(labels))))
+    headers = file.headers if dim != "rows" and len(file.headers) == len(labels) else headers
+    aside, kept = file.listed("ignore") + file.listed("names"), file.listed("keep")
+    known = [*headers, *file.others()]
+    for key in {*aside, *kept} - {"none", "all", *known}:
+        raise file.error(f"has no column or variable {key!r}. {suggest(key, known)}")
+
+    doubts = dict(suspects(values, headers, _labellings(file, images, lists, len(values))))
+    doubts |= {place: "" for place, header in enumerate(headers) if header in aside}
+    measured, asked = np.ones(len(headers), bool), {}
+    for place, doubt in doubts.items():
+        key, cells = headers[place], [cell_text(value) for value in values[:, place].tolist()]
+        if key in kept:
+            continue
+        if not doubt or _evidently_names(images, key, cells):
+            measured[place] = False
+            lists |= {key: cells} if is_whole(values[:, place]) else {}
+        elif "all" not in kept:
+            asked[key] = f"{key} ({', '.join(cells[:3])}, ...), which {doubt}"
+    if asked:
+        keys = "+".join(list(asked)[:5])
+        raise file.error(
+            f"has the column {next(iter(asked.values()))}. It could be a name, a counter or a "
+            f"label. To leave it out, write {file.spelled(f'ignore={keys}')}; if it is a "
+            f"measurement, write `keep={keys}` or `keep=all`."
+        )
+    if not measured.any():
+        raise file.error("has no column of measurements. Name one with `keep`.")
+    if measured.all():
+        return values, labels, lists
+    is_counter = np.array_equal(labels, np.arange(len(labels)))
+    return values[:, measured], labels[: measured.sum()] if is_counter else labels[measured], lists
+
+
+def find_names(file: NumberFile, images: ImageBlocks, lists: Lists) -> list[str] | None:
+    """The one list among `lists` that names the images, or None if there is none."""
+    found = _naming_lists(file, images, lists)
+    if not found and (chosen := file.choices.get("names", "none")) != "none":
+        raise file.error(
+            f"has no list {chosen!r} with a name for each row. {suggest(chosen, [*lists, 'none'])}"
+        )
+    rows = {key: _rows_by_image(images, names) for key, names in found.items()}
+    whole = [key for key in found if all(rows[key][e.name] for e in images.source.entries)]
+    first, *rest = ["image"] if "image" in whole else whole or list(found)[:1] or [""]
+    if other := next((key for key in rest if rows[key] != rows[first]), None):
+        raise file.error(
+            f"could name its images in {first} or in {other}. Say which, as in "
+            f"{file.spelled(f'names={first}')}."
+        )
+    return found.get(first)
+
+
+def check_position(file: NumberFile, images: ImageBlocks, count: int, lists: Lists) -> None:
+    """Ask, unless nothing in the file could name its `count` rows or show them to be shuffled."""
+    if file.choices.get("names") == "none":
+        return
+    for doubt in _doubts(file, images, count, lists):
+        raise file.error(
+            f"{doubt} If the rows are in the order of {images.whole.name}, write "
+            f"{file.spelled('names=none')}. Otherwise give each row the name of an image, such as "
+            f"{images.entries[0].name}, or choose the list of names with `names=LIST`."
+        )
+
+
+def match_rows(file: NumberFile, images: ImageBlocks, names: Sequence[str] | None) -> IntArray:
+    """For each image, its row in a file: by the rows' `names`, or else by position."""
+    wanted = [entry.name for entry in images.source.entries]
+    if names is None:
+        if not images.whole.is_ordered:
+            raise file.error(
+                f"does not name its rows, and the order of {images.whole.name} is in doubt: "
+                "programs sort names such as 2 and 10 differently. Give the images' names in a "
+                "column or variable called `image`, or list the images in a table, in the order "
+                "of the file's rows."
+            )
+        place = {entry.name: row for row, entry in enumerate(images.whole.entries)}
+        return np.array([place[name] for name in wanted])
+    found = _rows_by_image(images, names)
+    for name in wanted:
+        if len(found[name]) != 1:
+            raise file.error(
+                f"has {'several rows' if found[name] else 'no row'} for the image {name}. Its rows "
+                f"are named like {names[0]!r}. Give each image one row, named by its path in the "
+                "set. If the folder is in a column of its own, write "
+                f"{file.spelled('names=FOLDER+FILE')}."
+            )
+    return np.array([found[name][0] for name in wanted])
+
+
+def in_single_precision(values: NDArray[Any], axis: tuple[int, ...] | None) -> NDArray[np.float32]:
+    """As float32, scaled by a power of two if the squares would otherwise leave its range.
+
+    The values along `axis` share one scale. Such scaling is exact, and changes no correlation.
     """
-    path, choices = split_choices(context.base / Path(file).expanduser())
-    check_choices(path, choices, ("variable", "axis"))
-    if not path.is_file():
-        raise DataError(f"{path}: no such file. The path is relative to the pipeline's folder.")
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        values, texts, _ = read_number_table(path)
-        names = _names_among(texts, file)
-    else:
-        arrays = read_named_arrays(path)
-        names = image_names(arrays, file)
-        count = len(images.whole.entries) if names is None else len(names)
-        values = _variable(arrays, choices.get("variable"), count, file)
-        values = np.moveaxis(values, image_axis(values.shape, count, choices.get("axis"), file), 0)
-    return values[match_rows(images, len(values), names, file)]
+    low, high = (f.reduce(values, axis, keepdims=True).astype(float) for f in (np.fmin, np.fmax))
+    _, exponent = np.frexp(np.maximum(-low, high))
+    if (is_extreme := abs(exponent) > 30).any():
+        values = np.ldexp(values.astype(float), -exponent * is_extreme)
+    return values.astype(np.float32, copy=False)
 
 
 def imported_array(values: NDArray[Any]) -> Node:
@@ -77,192 +247,119 @@ def from_submitter(local: _Local) -> NDArray[Any]:
     return local.values
 
 
-def read_named_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    if path.suffix.lower() != ".nc":
-        return read_arrays(path)
-    import xarray as xr
+def _naming_lists(file: NumberFile, images: ImageBlocks, lists: Lists) -> Lists:
+    """The list that the user chose, or else those that evidently name images."""
+    if not (chosen := file.listed("names")):
+        return {
+            key: cells
+            for key, cells in lists.items()
+            if key not in file.listed("ignore") and _evidently_names(images, key, cells)
+        }
+    if not set(chosen) <= set(lists):
+        return {}
+    names = ["/".join(parts) for parts in zip(*(lists[key] for key in chosen), strict=True)]
+    # The user has said that these are names, so 7 may also stand for image0007.jpg.
+    by_number = defaultdict(list)
+    for entry in images.whole.entries:
+        if len(numbers := re.findall(r"\d+", PurePosixPath(entry.name).stem)) == 1:
+            by_number[int(numbers[0])].append(entry.name)
+    numbered = (by_number[int(name)] if name.isdecimal() else [] for name in names)
+    spelled = [own[0] if len(own) == 1 else n for n, own in zip(names, numbered, strict=True)]
+    return {file.choices["names"]: spelled}
 
-    try:
-        variables = xr.load_dataset(path).variables
-    except (OSError, ValueError) as error:
-        raise DataError(f"{path} cannot be read as NetCDF. Save it again.") from error
-    return {
-        str(k): v.values.astype(str) if v.dtype.kind in "OST" else v.values
-        for k, v in variables.items()
-    }
+
+def _evidently_names(images: ImageBlocks, key: str, cells: list[str]) -> bool:
+    """Text names images if any of it does. Numbers must name them all, and not by coincidence."""
+    if words := [cell for cell in cells if cell and not cell.isdecimal()]:
+        return any(_candidates(images.whole.entries, words).values())
+    is_counter = counts_up(sorted(cells, key=lambda cell: (len(cell), cell)))
+    is_telling = names_images(key) or (len(set(cells)) == len(cells) and not is_counter)
+    return is_telling and all(_candidates(images.source.entries, cells).values())
 
 
-def match_rows(images: ImageBlocks, count: int, names: Sequence[str] | None, file: str) -> IntArray:
-    """For each image, its row among the `count` of a file, which may give their `names`."""
-    whole, wanted = images.whole, [entry.name for entry in images.source.entries]
-    every = [entry.name for entry in whole.entries]
-    if names is not None:
-        found = _by_name(every, names)
-        for name in wanted:
-            if len(found[name]) != 1:
-                fault = "several rows" if found[name] else "no row"
-                raise DataError(
-                    f"{file} has {fault} for the image {name}. Its rows are named like "
-                    f"{names[0]!r}. Give each image one row, named by its path in the set."
-                )
-        return np.array([found[name][0] for name in wanted])
-    if count != len(every):
-        raise DataError(
-            f"{file} has {count:,} rows, and {whole.name} has {len(every):,} images. Give each "
-            "image one row, or add their names to the file."
+def _doubts(file: NumberFile, images: ImageBlocks, count: int, lists: Lists) -> Iterator[str]:
+    """Each reason to think that the rows may not be in the order of the images."""
+    entries = images.whole.entries
+    for key, cause in file.contents.unread.items():
+        yield f"may name its rows in the variable {key}, which {cause}"
+
+    def shown(key: str) -> str:
+        return f"{key} ({', '.join(lists[key][:3])}, ...)"
+
+    varying = [key for key, own in lists.items() if is_varied(own)]
+    # Lists such as `category` and `exemplar` may tell the rows apart only together.
+    if 2 * len(set(zip(*(lists[key] for key in varying), strict=True))) > count:
+        yield f"lists {' and '.join(map(shown, varying[:3]))}, which could name its rows."
+    groupings = [grouping(labels) for labels in _labellings(file, images, {}, count)]
+    for key, cells in lists.items():
+        own = grouping(cells)
+        is_alike = any(sorted(np.bincount(own)) == sorted(np.bincount(g)) for g in groupings)
+        if is_alike and own not in groupings:
+            yield f"lists {shown(key)}, which could be the images' classes in another order."
+        # A counter fits the images 1.png of several folders by chance.
+        by_image = (
+            _rows_by_image(images, cells) if counts_up(cells) else _candidates(entries, cells)
         )
-    if not whole.is_ordered:
-        raise DataError(
-            f"{file} does not name its rows, and the order of {whole.name} is in doubt: programs "
-            "sort names such as 2 and 10 differently. Add the images' names to the file, or list "
-            "the images in a table, in the order of its rows."
-        )
-    place = {name: row for row, name in enumerate(every)}
-    return np.array([place[name] for name in wanted])
+        if all(by_image.values()) and [*by_image.values()] != [[row] for row in range(count)]:
+            yield f"lists {shown(key)}, which could be the names of the images."
+    for key, values in file.others().items():
+        if key not in lists and (texts := list(_texts(values))):
+            # One piece of text may hold a whole list, as JSON does.
+            items = re.split(r"[,;|\n]", texts[0].strip()) if len(texts) == 1 else []
+            words = [word for word in _WORD.findall(" ".join(texts)) if not word.isdecimal()]
+            named = sum(map(bool, _candidates(entries, words).values()))
+            is_table = count in values.shape and len(texts) > count
+            if 2 * named > len(entries) or len(items) == count or is_table:
+                yield f"may name its images in {key}, which is not a list with one name a row."
 
 
-def names_any(images: ImageBlocks, names: Sequence[str]) -> bool:
-    """Whether any of `names` is that of an image."""
-    every = [entry.name for entry in images.whole.entries]
-    return any(_by_name(every, names).values())
+def _texts(values: NDArray[Any]) -> Iterator[str]:
+    if values.dtype.kind == "U":
+        yield from values.ravel().tolist()
+    elif values.dtype == object:
+        for item in values.flat:
+            yield from _texts(np.asarray(item))
 
 
-def image_axis(shape: Sequence[int], count: int, choice: str | None, file: str) -> int:
-    """0 or −1: the end of `shape` along which `count` images lie."""
-    ends = {"first": 0, "last": -1} if len(shape) > 1 else {"first": 0}
-    fitting = [
-        axis for name, axis in ends.items() if shape[axis] == count and choice in (None, name)
-    ]
-    if len(fitting) > 1:
-        raise DataError(
-            f"{file} has shape {tuple(shape)}, so its {count} images could lie along either end. "
-            "Add `:axis=first` or `:axis=last` to its name."
-        )
-    if not fitting:
-        raise DataError(
-            f"{file} has shape {tuple(shape)}, and there are {count:,} images. Give each image one "
-            "row, or add their names to the file."
-        )
-    return fitting[0]
+def _labellings(file: NumberFile, images: ImageBlocks, lists: Lists, count: int) -> list[list[str]]:
+    """The class, condition and group of the image in each row, where that image is known."""
+    entries: Sequence[Entry] = images.whole.entries
+    for names in _naming_lists(file, images, lists).values():
+        found = _rows_by_image(images, names)
+        by_row = {row: entry for entry in images.whole.entries for row in found[entry.name]}
+        entries = [by_row[row] for row in sorted(by_row)]
+    fields = ("label", "condition", "group") if len(entries) == count else ()
+    return [[getattr(entry, field) for entry in entries] for field in fields]
 
 
-def image_names(arrays: Mapping[str, NDArray[Any]], file: str) -> list[str] | None:
-    """The list of text in a file that names its images, if there is one."""
-    texts = {
-        key: values.ravel().tolist()
-        for key, values in arrays.items()
-        if values.dtype.kind == "U" and values.size > 1 and values.size in values.shape
-    }
-    return _names_among(texts, file)
+def _rows_by_image(images: ImageBlocks, names: Sequence[str]) -> dict[str, list[int]]:
+    found = _candidates(images.whole.entries, names)
+    # A row that fits two images, as `1.png` fits `cat/1.png` and `dog/1.png`, names neither.
+    claims = Counter(row for rows in found.values() for row in rows)
+    return {image: [row for row in rows if claims[row] == 1] for image, rows in found.items()}
 
 
-def read_number_table(path: Path) -> NumberTable:
-    """A table's columns of numbers and of text. It leaves out those that describe the images."""
-    rows = [cells for _, cells in read_rows(path)]
-    width = max(map(len, rows), default=0)
-    filled = [sum(map(bool, cells)) for cells in rows]
-    # A title above the table fills few cells.
-    start = next((i for i, count in enumerate(filled) if 2 * count > max(filled)), 0)
-    table = [[*cells, *[""] * (width - len(cells))] for cells in rows[start:]]
-    has_header = len(table) > 1 and _is_header(table[0], table[1])
-    header = table.pop(0) if has_header else [f"column {place + 1}" for place in range(width)]
+def _candidates(entries: Sequence[Entry], names: Sequence[str]) -> dict[str, list[int]]:
+    """Rows by image. Two paths match if one ends in the other.
 
-    texts, numbers, columns, marks = {}, [], [], set[str]()
-    for key, cells in zip(header, zip(*table, strict=True), strict=True):
-        parsed = [_number(cell) if cell else np.nan for cell in cells]
-        word = key.strip().lower()
-        is_index = word in ("", "id", "index") or word.startswith("unnamed")
-        if {word, word.removesuffix("s")} & _DESCRIPTIONS or not any(cells):
-            continue
-        if is_index and _counts_up(cells):
-            continue
-        if (
-            (is_index and all(map(str.isdigit, cells)))
-            or (word and _NAME_COLUMN.fullmatch(word))
-            or 2 * sum(map(_is_word, cells)) > len(cells)
-        ):
-            texts[key or "rows"] = list(cells)
-        elif None in parsed:
-            raise DataError(f"{path}: {cells[parsed.index(None)]!r} under {key!r} is not a number.")
-        else:
-            numbers.append(parsed)
-            marks |= {*"".join(cells)} & {",", "."}
-            columns.append(key)
-    if not numbers:
-        raise DataError(f"{path} has no column of numbers. Give one row of them for each image.")
-    if len(marks) > 1:
-        raise DataError(
-            f"{path} has numbers with commas and with points. Save it with no thousands separators."
-        )
-    is_named = has_header and not _counts_up(columns)
-    return NumberTable(np.array(numbers).T, texts, columns if is_named else None)
-
-
-def _is_header(first: list[str], second: list[str]) -> bool:
-    words = [sum(map(_is_word, cells)) for cells in (first, second)]
-    counted = [cell for cell in first if _number(cell) is not None]
-    return words[0] > words[1] or (len(counted) > 1 and _counts_up(counted))
-
-
-def _names_among(texts: Mapping[str, list[str]], file: str) -> list[str] | None:
-    called = [key for key in texts if any(word in key.lower() for word in _NAME_WORDS)]
-    distinct = [key for key in called or texts if len({*texts[key]}) == len(texts[key])] or called
-    if len({tuple(texts[key]) for key in distinct}) > 1 and "image" not in distinct:
-        raise DataError(
-            f"{file}: {' and '.join(distinct)} could name the images. Call one `image`."
-        )
-    return texts["image" if "image" in distinct else distinct[0]] if distinct else None
-
-
-def _variable(
-    arrays: Mapping[str, NDArray[Any]], name: str | None, count: int, file: str
-) -> NDArray[Any]:
-    numeric = {key: values for key, values in arrays.items() if values.dtype.kind in "biuf"}
-    if name is None and len(numeric) > 1:
-        numeric = {
-            k: v for k, v in numeric.items() if count in v.shape and v.size > count
-        } or numeric
-    if name in numeric or (name is None and len(numeric) == 1):
-        return np.atleast_1d(numeric[name or min(numeric)])
-    raise DataError(f"{file}: say which variable, as FILE:NAME. {suggest(name or '', numeric)}")
-
-
-def _by_name(images: Sequence[str], names: Sequence[str]) -> dict[str, list[int]]:
-    """Rows by image. Two paths match if one ends in the other; a row may omit the suffix."""
+    A row may omit the suffix, and the zeros before a name that is a number.
+    """
     whole, tails = defaultdict(list), defaultdict(list)
     for row, name in enumerate(names):
         whole[(parts := _parts(name))].append(row)
         for start in range(1, len(parts)):
             tails[parts[start:]].append(row)
     found = {}
-    for image in images:
-        parts = _parts(image)
-        spellings = parts, (*parts[:-1], PurePosixPath(parts[-1]).stem)
+    for entry in entries:
+        parts = _parts(entry.name)
+        stem = PurePosixPath(parts[-1]).stem
+        ends = parts[-1], stem, str(int(stem)) if stem.isdecimal() else stem
+        spellings = [(*parts[:-1], end) for end in ends]
         tried = [rows.get(each) for each in spellings for rows in (whole, tails)]
         tried += [whole.get(each[start:]) for start in range(1, len(parts)) for each in spellings]
-        found[image] = next(filter(None, tried), [])
-    # A row that fits two images, as `1.png` fits `cat/1.png` and `dog/1.png`, names neither.
-    claims = Counter(row for rows in found.values() for row in rows)
-    return {image: [row for row in rows if claims[row] == 1] for image, rows in found.items()}
+        found[entry.name] = next(filter(None, tried), [])
+    return found
 
 
 def _parts(name: str) -> tuple[str, ...]:
     return PurePosixPath(plain_text(name).strip().replace("\\", "/").casefold()).parts
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell.replace("−", "-").replace(",", "."))
-    except ValueError:
-        return None
-
-
-def _is_word(cell: str) -> bool:
-    """Text, and not a number in a spreadsheet's format, such as `(0.8)` or `12%`."""
-    is_formatted = re.fullmatch(r"[-(−–]?[$€£]?\d[\d.,\s]*[-)%]?", cell)
-    return bool(cell) and _number(cell) is None and not is_formatted
-
-
-def _counts_up(cells: Sequence[str]) -> bool:
-    """Whether these are the numbers that pandas or R gives to rows or columns."""
-    return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))

@@ -1,8 +1,16 @@
-"""Named arrays out of NumPy, MATLAB and HDF5 files. Nothing is unpickled or squeezed."""
+"""Named arrays out of NumPy, MATLAB, HDF5 and NetCDF files. Nothing is unpickled or squeezed.
 
+A header may claim any size, so each array's size is counted against a limit before it is read.
+"""
+
+import math
 import re
+import struct
 import warnings
-from collections.abc import Callable, Collection, Iterator
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +21,6 @@ from sweep.errors import DataError
 from sweep.images.files import Unusable, check_length
 from sweep.images.limits import MAX_ARRAY_BYTES
 
-Arrays = Iterator[tuple[str, NDArray[Any]]]
-
 #: How to save a file of each kind that can be read.
 ARRAY_SUFFIXES = {
     ".npy": "numpy.save",
@@ -22,89 +28,180 @@ ARRAY_SUFFIXES = {
     ".mat": "`save -v7`",
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], "h5py"),
 }
+_WRITERS = ARRAY_SUFFIXES | {".nc": "xarray"}
+_MATLAB_OBJECT = (
+    "is a MATLAB string, table, sparse matrix or other object, which cannot be read. Convert it "
+    "with cellstr, table2array or full, or save a table with writetable."
+)
+_PYTHON_OBJECTS = (
+    "holds Python objects, and loading those could run code. Save only numeric arrays and arrays "
+    "of str."
+)
+_MAT_COMPRESSED, _MAT_HEADER_BYTES = 15, 128
 
 
-def read_arrays(
-    path: Path, names: Collection[str] = (), limit: int = MAX_ARRAY_BYTES
-) -> dict[str, NDArray[Any]]:
-    """The arrays in a file, or those that are named or lie in a named struct or group.
+@dataclass
+class ArrayFile:
+    """What a file holds.
 
     Keys are `variable`, `struct.field` or `group/dataset`; that of a .npy file is its stem. Text
     comes as arrays of str. A MATLAB cell, or a field of an array of structs, keeps its shape, and
     is an object array of arrays unless all its elements are text.
     """
-    suffix, spent = path.suffix.lower(), 0
 
-    def wanted(key: str) -> bool:
-        return not names or any(re.match(rf"{re.escape(name)}($|[./])", key) for name in names)
+    #: Only these variables, structs or groups are read. If there are none, all are read.
+    names: Collection[str] = ()
+    limit: int = MAX_ARRAY_BYTES
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    #: HDF5 and NetCDF attributes, as `dataset/attribute`.
+    attributes: dict[str, NDArray[Any]] = field(default_factory=dict)
+    #: The names of an array's axes, where the file gives them.
+    dims: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The cause and the remedy, for each variable that cannot be read.
+    unread: dict[str, str] = field(default_factory=dict)
+    spent: int = 0
 
-    def spend(size: int) -> None:
-        nonlocal spent
-        check_length(spent := spent + size, limit)
+    def wants(self, key: str) -> bool:
+        return not self.names or any(is_within(key, name) for name in self.names)
 
+    def spend(self, size: int) -> None:
+        self.spent += size
+        check_length(self.spent, self.limit)
+
+    def add(self, key: str, values: Any) -> None:
+        """Keep an array, or each field of a struct."""
+        if type(values) is np.ndarray and values.dtype.names:
+            for name in values.dtype.names:
+                own = values[name]
+                is_single = own.dtype == object and own.size == 1
+                self.add(f"{key}.{name}", own.item() if is_single else own)
+        elif self.wants(key) and _is_plain(values):
+            self.arrays[key] = _text_if_possible(values)
+        elif self.wants(key):
+            self.unread[key] = _MATLAB_OBJECT
+
+    def add_attributes(self, key: str, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            if (values := np.array(np.asarray(value).tolist())).dtype.kind in "iufSU":
+                self.attributes[f"{key}/{name}".lstrip("/")] = _text_if_possible(values)
+
+
+def is_within(key: str, name: str) -> bool:
+    """Whether `key` is the variable `name`, or lies in a struct or group of that name."""
+    return bool(re.match(rf"{re.escape(name)}($|[./])", key))
+
+
+def read_arrays(
+    path: Path, names: Collection[str] = (), limit: int = MAX_ARRAY_BYTES
+) -> dict[str, NDArray[Any]]:
+    """The arrays in a file, or those that are named. Every one of them must be readable."""
+    found = read_array_file(path, names, limit)
+    for key, cause in found.unread.items():
+        raise DataError(f"{path}: {key} {cause}")
+    return found.arrays
+
+
+def read_array_file(
+    path: Path, names: Collection[str] = (), limit: int = MAX_ARRAY_BYTES
+) -> ArrayFile:
+    """All that a file holds, or the named variables, structs or groups."""
+    suffix, found = path.suffix.lower(), ArrayFile(names, limit)
     try:
-        if suffix not in ARRAY_SUFFIXES:
-            raise Unusable(f"is not named as an array file. Use {', '.join(ARRAY_SUFFIXES)}.")
+        if suffix not in _WRITERS:
+            raise Unusable(f"is not named as an array file. Use {', '.join(_WRITERS)}.")
         if not path.is_file():
             raise Unusable("is not a file. Correct the path.")
         if suffix in (".npy", ".npz"):
-            found = _numpy(path, wanted, spend)
-        elif suffix == ".mat" and not _is_hdf5(path):
-            found = _mat_5(path, [name.partition(".")[0] for name in names], spend)
+            _read_numpy(path, found)
+        elif suffix in (".mat", ".nc") and not _is_hdf5(path):
+            (_read_mat_5 if suffix == ".mat" else _read_netcdf_3)(path, found)
         else:
-            found = _hdf5(path, wanted, spend)
-        return {key: values for key, values in found if wanted(key)}
+            _read_hdf5(path, found)
     except Unusable as cause:
         raise DataError(f"{path}: {cause}") from None
     except PermissionError as error:
         raise DataError(f"{path}: cannot be read. Check its permissions.") from error
     except MemoryError:
-        raise
+        raise DataError(f"{path}: does not fit in memory, or is damaged. Save less.") from None
     except Exception as error:  # Damage surfaces from these parsers as almost any type.
         raise DataError(
             f"{path}: is damaged, or is not a {suffix} file of real numeric arrays. "
-            f"Save it again with {ARRAY_SUFFIXES[suffix]}."
+            f"Save it again with {_WRITERS[suffix]}."
         ) from error
+    return found
 
 
-def _numpy(path: Path, wanted: Callable[[str], bool], spend: Callable[[int], None]) -> Arrays:
+def _read_numpy(path: Path, found: ArrayFile) -> None:
     if path.suffix.lower() == ".npy":
-        spend(path.stat().st_size)
-        yield path.stem, np.load(path, mmap_mode="r").view(np.ndarray)
+        found.spend(path.stat().st_size)
+        found.add(path.stem, np.load(path, mmap_mode="r").view(np.ndarray))
         return
+    npy = np.lib.format
     with path.open("rb") as file, np.load(file) as arrays:
-        for key in filter(wanted, arrays):
-            spend(arrays.zip.getinfo(f"{key}.npy").file_size)
-            try:
-                yield key, arrays[key]
-            except ValueError as error:
-                if "allow_pickle" not in str(error):
-                    raise
-                raise Unusable(
-                    f"holds Python objects in {key}, and loading those could run code. Save only "
-                    "numeric arrays and arrays of str, or name the variable that you want."
-                ) from None
+        for key in filter(found.wants, arrays):
+            with arrays.zip.open(f"{key}.npy") as member:
+                is_first = npy.read_magic(member) == (1, 0)
+                read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                shape, _, dtype = read_header(member)
+            found.spend(math.prod(shape) * dtype.itemsize)
+            if dtype.hasobject:
+                found.unread[key] = _PYTHON_OBJECTS
+            else:
+                found.add(key, arrays[key])
 
 
-def _mat_5(path: Path, names: list[str], spend: Callable[[int], None]) -> Arrays:
-    from scipy.io import loadmat
+def _read_mat_5(path: Path, found: ArrayFile) -> None:
+    from scipy.io import matlab
 
-    def flattened(key: str, value: Any) -> Arrays:
-        if type(value) is not np.ndarray:  # A header, a sparse matrix or an object.
-            return
-        for field in value.dtype.names or ():
-            fields = value[field]
-            yield from flattened(f"{key}.{field}", fields.item() if value.size == 1 else fields)
-        if not value.dtype.names:
-            yield key, _text_if_possible(value)
+    check_length(path.stat().st_size, found.limit)
+    with path.open("rb") as file:
+        # SciPy calls every MATLAB object "None", so each variable is read from a file of its own.
+        is_version_4 = matlab.matfile_version(file)[0] == 0
+        parts = [("None", BytesIO(file.read()))] if is_version_4 else matlab.varmats_from_mat(file)
+    wanted = {name.partition(".")[0] for name in found.names}
+    for name, part in parts:
+        if not name or (wanted and name not in (*wanted, "None")):
+            continue
+        found.spend(_mat_bytes(part, name))
+        # MATLAB stores whole doubles as bytes. `mat_dtype` undoes that, but drops imaginary parts.
+        with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+            variables = matlab.loadmat(part, mat_dtype=True)
+        for key, value in variables.items():
+            if key == "None" and isinstance(own := value.item()[0], bytes):
+                found.add(own.decode(), value)
+            elif not key.startswith("__") and not isinstance(value, matlab.MatlabFunction):
+                found.add(key, value)
 
-    spend(path.stat().st_size)
-    # MATLAB stores whole doubles as bytes. `mat_dtype` restores them, but drops imaginary parts.
-    with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
-        variables = loadmat(path, variable_names=names or None, mat_dtype=True)
-    for name, value in variables.items():
-        if not name.startswith("__"):
-            yield from flattened(name, value)
+
+def _mat_bytes(part: BytesIO, name: str) -> int:
+    """The size of the one variable in a .mat file, once it is inflated and has its own type."""
+    from scipy.io import whosmat
+
+    content = part.getbuffer()
+    if name == "None":  # SciPy can give no shape for an object.
+        return len(content)
+    tag = "<II" if content[_MAT_HEADER_BYTES - 2] == ord("I") else ">II"
+    code, size = struct.unpack_from(tag, content, _MAT_HEADER_BYTES)
+    if code == _MAT_COMPRESSED:
+        start = zlib.decompressobj().decompress(content[_MAT_HEADER_BYTES + 8 :][:4096], 8)
+        _, size = struct.unpack(tag, start)
+    ((_, shape, kind),) = whosmat(part)
+    item_bytes = {"double": 8, "single": 4, "cell": 8, "struct": 8, "sparse": 0}.get(kind, 1)
+    return int(max(size, math.prod(map(int, shape)) * item_bytes))
+
+
+def _read_netcdf_3(path: Path, found: ArrayFile) -> None:
+    import xarray as xr
+
+    # This format has no compression, and SciPy maps the file, so no array is larger than the file.
+    found.spend(path.stat().st_size)
+    dataset = xr.load_dataset(path, engine="scipy", mask_and_scale=False, decode_times=False)
+    found.add_attributes("", dataset.attrs)
+    for key, variable in dataset.variables.items():
+        values = variable.to_numpy()
+        found.add(str(key), np.array(values.tolist()) if values.dtype == object else values)
+        found.add_attributes(str(key), variable.attrs)
+        found.dims[str(key)] = tuple(map(str, variable.dims))
 
 
 def _is_hdf5(path: Path) -> bool:
@@ -113,42 +210,70 @@ def _is_hdf5(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
 
 
-def _hdf5(path: Path, wanted: Callable[[str], bool], spend: Callable[[int], None]) -> Arrays:
+def _read_hdf5(path: Path, found: ArrayFile) -> None:
     import h5py
 
-    def values(node: Any) -> NDArray[Any]:
+    def values(node: Any) -> NDArray[Any] | None:
+        if isinstance(node, h5py.Group) or "MATLAB_object_decode" in node.attrs:
+            return None
         # MATLAB stores an empty matrix as its shape.
-        if isinstance(node, h5py.Group) or node.attrs.get("MATLAB_empty") or node.shape is None:
+        if node.attrs.get("MATLAB_empty") or node.shape is None:
             return np.empty((0, 0), str if node.attrs.get("MATLAB_class") == b"char" else float)
-        spend(node.nbytes)
-        if h5py.check_string_dtype(node.dtype):
-            return np.array(node.asstr("utf-8", "replace")[()], str)
+        found.spend(math.prod(node.shape) * node.dtype.itemsize)
         stored, kind = np.asarray(node[()]), node.attrs.get("MATLAB_class")
+        if stored.dtype == "S1" and stored.ndim == 2:  # NetCDF keeps text as rows of characters.
+            return stored.view(f"S{stored.shape[1]}")[:, 0]
         if not is_matlab:
             return stored
         if h5py.check_ref_dtype(node.dtype):
             cell = np.fromiter((values(file[reference]) for reference in stored.flat), object)
-            return _text_if_possible(cell.reshape(stored.shape).T)
+            return cell.reshape(stored.shape).T
         if kind == b"char":
             return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in stored.T])
         return stored.T.astype(bool) if kind == b"logical" else stored.T
 
     is_matlab = path.suffix.lower() == ".mat"
     with h5py.File(path) as file:
-        places: list[str] = []
+        places = ["/"]
         file.visit(places.append)
         for place in places:
             key = place.replace("/", ".") if is_matlab else place
-            if wanted(key) and not key.startswith(("#refs#", "#subsystem#")):
-                node = file[place]
-                if isinstance(node, h5py.Dataset) and "MATLAB_object_decode" not in node.attrs:
-                    yield key, values(node)
+            if not found.wants(key) or key.startswith(("#refs#", "#subsystem#")):
+                continue
+            node = file[place]
+            if str(node.attrs.get("NAME")).startswith("b'This is a netCDF dimension but not"):
+                continue
+            if isinstance(node, h5py.Dataset) or "MATLAB_sparse" in node.attrs:
+                found.add(key, values(node))
+            if is_matlab:
+                continue
+            if key in found.arrays and node.shape:
+                found.dims[key] = tuple(_axis_name(node, axis) for axis in node.dims)
+                # The fill value is 0 unless one was set. Bytes have none to spare, as in NetCDF.
+                if node.dtype.kind in "iuf" and node.dtype.itemsize > 1 and node.fillvalue:
+                    found.add_attributes(key, {"_FillValue": node.fillvalue})
+            found.add_attributes(key, {k: v for k, v in node.attrs.items() if "_LIST" not in k})
 
 
-def _text_if_possible(cell: NDArray[Any]) -> NDArray[Any]:
-    def is_text(item: Any) -> bool:
-        return isinstance(item, np.ndarray) and item.dtype.kind == "U" and item.size <= 1
+def _axis_name(dataset: Any, axis: Any) -> str:
+    scale = dataset if dataset.is_scale else next(iter(axis.values()), None)
+    return str(axis.label if scale is None else scale.name.rpartition("/")[2])
 
-    if cell.dtype == object and cell.size and all(map(is_text, cell.flat)):
-        return np.array(["".join(item.flat) for item in cell.flat]).reshape(cell.shape)
-    return cell
+
+def _is_plain(values: Any) -> bool:
+    """Whether this is text, an array of numbers or text, or a cell of such things."""
+    if type(values) is not np.ndarray:
+        return isinstance(values, bytes)
+    return not values.dtype.names and (values.dtype != object or all(map(_is_plain, values.flat)))
+
+
+def _text_if_possible(values: NDArray[Any] | bytes) -> NDArray[Any]:
+    """Byte strings, and cells with one string in each element however deep, as an array of str."""
+    values = np.asarray(values)
+    if values.dtype.kind == "S":
+        return np.asarray(np.strings.decode(values, "utf-8", "replace"))
+    if values.dtype == object and values.size:
+        items = [_text_if_possible(item) for item in values.flat]
+        if all(item.dtype.kind == "U" and item.size <= 1 for item in items):
+            return np.array(["".join(item.flat) for item in items]).reshape(values.shape)
+    return values

@@ -1,5 +1,6 @@
 """What can be told about an image file without decoding it: format, size and frames."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,7 +91,18 @@ def _has_more_frames(image: Any) -> bool:
         # Cameras append previews and depth maps to ordinary photographs.
         kinds = (part["Attribute"]["MPType"] for part in image.mpinfo[0xB002])
         return any(kind.startswith("Multi-Frame") for kind in kinds)
-    return getattr(image, "is_animated", False)
+    return getattr(image, "is_animated", False) or unlisted_pages(image) > 0
+
+
+def unlisted_pages(image: Any) -> int:
+    """How many pages follow the first in a TIFF that lists only one, as ImageJ's may."""
+    if image.format != "TIFF" or image.is_animated:
+        return 0
+    description = str(image.tag_v2.get(ExifTags.Base.ImageDescription))
+    if '"truncated": true' in description:
+        raise Unusable("lists only the first of its pages. Save it with truncate=False.")
+    stated = re.match(r"(?s)ImageJ=.*\nimages=(\d+)", description)
+    return max(int(stated[1]) - 1, 0) if stated else 0
 
 
 def _check_payload(image: ImageFile.ImageFile, content: bytes) -> None:

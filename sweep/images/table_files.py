@@ -3,15 +3,17 @@
 import csv
 import io
 import json
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import Any
 from zipfile import ZipFile
 
-from sweep.errors import DataError, suggest
+from sweep.errors import suggest
 from sweep.images.entries import cell_text, plain_text
 from sweep.images.files import DiskFile, Unusable, check_length
 from sweep.images.limits import MAX_FILE_BYTES, MAX_TABLE_BYTES
@@ -22,22 +24,28 @@ Row = tuple[int, list[str]]
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 #: How far down a header may lie, below titles and notes.
 TOP_ROWS = 22
+_MAX_MERGED_CELLS = 2_000_000
 
 
 def read_rows(path: Path, sheet: str | None = None) -> list[Row]:
     """The rows of a table that are not empty. A workbook of several sheets needs `sheet`."""
-    try:
-        content = DiskFile(str(path)).read(MAX_TABLE_BYTES)
-        if is_workbook(path.name):
-            return only_sheet(sheets(content, sheet), path.name)
-        text = decoded(content)
-        # Commas come last, since they also mark decimals in files with another separator.
-        for separator in "\t;|":
-            if mode([len(cells) for _, cells in top_rows(text, separator)] or [0]) > 1:
-                return list(split_rows(text, separator))
+    content = DiskFile(str(path)).read(MAX_TABLE_BYTES)
+    if is_workbook(path.name):
+        return only_sheet(sheets(content, sheet), path.name)
+    # numpy.savetxt writes its header as a comment.
+    text = re.sub(r"(?m)^# ", "", decoded(content))
+    # Commas come after the others, since they also mark decimals in files with another separator.
+    for separator in "\t;|,":
+        if mode([len(cells) for _, cells in top_rows(text, separator)] or [0]) > 1:
+            return list(split_rows(text, separator))
+    if not any(len(cells) > 1 for _, cells in top_rows(text, " ")[1:]):
         return list(split_rows(text, ","))
-    except Unusable as cause:
-        raise DataError(f"{path}: {cause}") from None
+    rows = list(split_rows(text, " "))
+    # Spaces cannot show which cell is blank, so only the rows of a triangle may differ in length.
+    lengths = [len(cells) for _, cells in rows if not all(map(str.isalpha, cells))][1:]
+    if 1 < len(set(lengths)) < len(lengths):
+        raise Unusable("has rows of different lengths. Put commas between its cells.")
+    return rows
 
 
 def is_workbook(name: str) -> bool:
@@ -79,16 +87,23 @@ def sheets(content: bytes, chosen: str | None = None) -> dict[str, list[Row]]:
     try:
         with ZipFile(io.BytesIO(content)) as archive:
             check_length(sum(part.file_size for part in archive.infolist()), MAX_FILE_BYTES)
+            xml = b"".join(archive.read(name) for name in archive.namelist() if ".xml" in name)
         with (
             warnings.catch_warnings(action="ignore"),  # About styles that it does not keep.
             closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
+            # Only the slower mode of openpyxl knows which cells are merged.
+            closing(load_workbook(io.BytesIO(content), read_only=not _has_merged(xml))) as typed,
         ):
             if chosen and chosen not in book.sheetnames:
                 raise Unusable(f"has no sheet {chosen!r}. {suggest(chosen, book.sheetnames)}")
             for sheet in book.worksheets:
                 if sheet.title == chosen or (not chosen and sheet.sheet_state == "visible"):
                     sheet.reset_dimensions()  # Some programs state a wrong size.
-                    rows = (list(map(cell_text, row)) for row in sheet.values)
+                    if re.search(rb"<(\w+:)?f[ >]", xml):
+                        _check_formulas(sheet, typed[sheet.title], b'fullCalcOnLoad="1"' in xml)
+                    rows = [list(map(cell_text, row)) for row in sheet.values]
+                    if not typed.read_only:
+                        _fill_merged(rows, typed[sheet.title].merged_cells.ranges)
                     found[sheet.title] = list(_filled(enumerate(rows, start=1)))
     except (Unusable, MemoryError):
         raise
@@ -97,6 +112,39 @@ def sheets(content: bytes, chosen: str | None = None) -> dict[str, list[Row]]:
             "is damaged, has a password, or is not an .xlsx workbook. Save it again as one."
         ) from error
     return {title: rows for title, rows in found.items() if rows}
+
+
+def _has_merged(xml: bytes) -> bool:
+    from openpyxl.worksheet.cell_range import CellRange
+
+    ranges = [CellRange(ref.decode()) for ref in re.findall(rb'mergeCell ref="([^"]+)"', xml)]
+    if sum(each.size["rows"] * each.size["columns"] for each in ranges) > _MAX_MERGED_CELLS:
+        raise Unusable(f"has more than {_MAX_MERGED_CELLS:,} merged cells. Unmerge them.")
+    return bool(ranges)
+
+
+def _check_formulas(values: Any, typed: Any, is_stale: bool) -> None:
+    """A program that writes a formula stores no result, or else 0 and a request to calculate."""
+    for value_row, typed_row in zip(values.rows, typed.rows, strict=False):
+        for value, cell in zip(value_row, typed_row, strict=False):
+            is_blank = value.value is None and value.data_type == "n"
+            if cell.data_type == "f" and (is_blank or (is_stale and value.value == 0)):
+                raise Unusable(
+                    f"has a formula in {typed.title}!{cell.coordinate} that was never calculated. "
+                    "Open the workbook in a spreadsheet program, and save it again."
+                )
+
+
+def _fill_merged(rows: list[list[str]], ranges: Iterable[Any]) -> None:
+    """Give each of a range of merged cells the value that the first one shows for them all."""
+    for merged in ranges:
+        left, top, right, bottom = merged.bounds
+        first = rows[top - 1] if top <= len(rows) else []
+        is_title = right > left and sum(map(bool, first)) == 1
+        if len(first) >= left and not is_title:
+            for row in rows[top - 1 : bottom]:
+                row += [""] * (right - len(row))
+                row[left - 1 : right] = [first[left - 1]] * (right - left + 1)
 
 
 def only_sheet(candidates: dict[str, list[Row]], file_name: str) -> list[Row]:

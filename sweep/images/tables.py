@@ -71,7 +71,8 @@ def _from_header(content: bytes, file_name: str, choices: Mapping[str, str]) -> 
     if not rows:
         raise Unusable(
             f"has no `{wanted}` column, nor another header above a column of image files. "
-            "Start it with a header such as path,label,condition."
+            "Start it with a header such as path,label,condition. If its rows are the pixels of "
+            "images, save them as a .npy file."
         )
     if len(rows) > MAX_FILES + 1:
         raise Unusable(f"has more than the limit of {MAX_FILES:,} rows. Split it.")

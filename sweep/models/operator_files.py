@@ -13,6 +13,7 @@ from sweep.engine.graph.experiment import Labels, Variable
 from sweep.engine.graph.keys import content_key
 from sweep.errors import DataError, SpecError
 from sweep.images import Entry
+from sweep.images.limits import MAX_ARRAY_BYTES
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -83,7 +84,9 @@ def read_operators(path: Path) -> OperatorFile:
     if not path.is_file():
         raise DataError(f"{path}: no such file. {remedy}")
     try:
-        with xr.open_dataset(path, engine="h5netcdf") as file:
+        with xr.open_dataset(path, engine="h5netcdf", create_default_indexes=False) as file:
+            if file.nbytes > MAX_ARRAY_BYTES:
+                raise DataError(f"{path} claims to hold {file.nbytes:,} bytes. {remedy}")
             if "top_boxes" in file:
                 return _search(path.name, _one_point(path, file, file.best_aprime))
             return _bank(path.name, _one_point(path, file, file.bank_gain))

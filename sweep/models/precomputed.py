@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sweep.datasets.image_sets import ImageBlocks
-from sweep.datasets.rows import imported_array, read_image_rows
+from sweep.datasets.rows import imported_array, in_single_precision, read_image_rows
 from sweep.engine.graph.experiment import Context, Labels
 from sweep.engine.graph.stages import Nodes
 from sweep.errors import DataError, SpecError
@@ -33,8 +33,9 @@ class Precomputed(Model):
 
 def _blocks(file: str, images: ImageBlocks, context: Context) -> tuple[Nodes, int]:
     values = read_image_rows(file, images, context).reshape(len(images), -1)
-    if not (is_finite := (abs(values * 1.0) < 3e38).all(axis=1)).all():
+    if not (is_finite := np.isfinite(values).all(axis=1)).all():
         name = images.entries[is_finite.argmin()].name
         raise DataError(f"{file} has a missing or infinite value for {name}. Fill it in.")
-    parts = (values[span.start : span.stop].astype(np.float32) for span in images.spans())
+    values = in_single_precision(values, None)
+    parts = (values[span.start : span.stop] for span in images.spans())
     return Nodes(map(imported_array, parts)), values.shape[1]

@@ -1,5 +1,9 @@
 """Every way to save one target gives the same numbers, or else a message that names the doubt."""
 
+import struct as binary
+from pathlib import Path
+
+import h5netcdf
 import h5py
 import numpy as np
 import pandas as pd
@@ -10,6 +14,7 @@ from PIL import Image
 from scipy.io import savemat
 from scipy.spatial.distance import pdist, squareform
 
+import sweep
 from sweep.datasets.image_sets import images_at
 from sweep.datasets.rdms import load_rdms
 from sweep.datasets.responses import load_responses
@@ -87,6 +92,23 @@ def netcdf(values, dims, **coords):
     return xr.DataArray(values, coords, dims, name="data").to_netcdf
 
 
+def with_matlab_string(**arrays):
+    """A .mat file that also holds `stimuli`, as MATLAB writes the head of a `string` array."""
+
+    def element(code, content):
+        return binary.pack("<II", code, len(content)) + content + bytes(-len(content) % 8)
+
+    def save(path):
+        savemat(path, {"reference": np.ones(6, np.uint32)})
+        parts = [element(6, binary.pack("<II", 17, 0))]
+        parts += [element(1, text) for text in (b"stimuli", b"MCOS", b"string")]
+        opaque = element(14, b"".join(parts) + Path(path).read_bytes()[128:])
+        savemat(path, arrays)
+        Path(path).write_bytes(Path(path).read_bytes() + opaque)
+
+    return save
+
+
 def saved(target, save):
     save(target.partition(":")[0])
     return target
@@ -96,7 +118,13 @@ SESSIONS = [each * scale for each in SQUARES for scale in (0.5, 1.5)]
 REGIONS = [f"{region} | {subject}" for region in ("V1", "IT") for subject in "abc"]
 TWO_REGIONS = mat(RDMs=struct([*SQUARES**2, *SQUARES], REGIONS, (2, 3)))
 TRIL = npy(SQUARES[:, *np.tril_indices(N, -1)])
+BELOW = np.tri(N, k=-1, dtype=bool)
+SERIES = PAIRS[0] + RNG.normal(size=(12, PAIRS.shape[1])).cumsum(axis=0) / 9
+FIRST, SECOND = np.triu_indices(N, 1)
 THREE_RDMS = {
+    "bytes.npz": npz(rdms=MIXED, stimuli=NAMES[MIX].astype("S")),
+    "told.npz:subjects=first": npz(rdms=PAIRS, times=[0, 0.1, 0.2]),
+    "indexed.csv": csv(PAIRS.T, None, list("abc")),
     "first.npy": npy(SQUARES),
     "last.npy": npy(SQUARES.T),
     "pairs.npy": npy(PAIRS),
@@ -134,6 +162,14 @@ ONE_RDM = {
     "header.csv": csv(MIXED[0], None, STEMS[MIX], index=False),
     "two-orders.csv": csv(SQUARES[0][MIX], NAMES[MIX], NAMES),
     "lower.csv": csv(np.where(np.tri(N), SQUARES[0], np.nan), NAMES, NAMES),
+    "strict.csv": csv(np.where(np.tri(N, k=-1), MIXED[0], np.nan), NAMES[MIX], NAMES[MIX]),
+    "bare-lower.csv": csv(np.where(np.tri(N), SQUARES[0], np.nan), index=False, header=False),
+    "bare-strict.csv": csv(np.where(BELOW, SQUARES[0], np.nan), index=False, header=False),
+    "bare-upper.csv": csv(np.where(BELOW.T, SQUARES[0], np.nan), index=False, header=False),
+    "ragged.txt": lambda path: Path(path).write_text(
+        "\n".join(" ".join(map(str, row[: at + 1])) for at, row in enumerate(SQUARES[0]))
+    ),
+    "savetxt.txt": lambda path: np.savetxt(path, SQUARES[0]),
     "pairs.csv": csv(PAIRS[0], index=False, header=False),
     "row.csv": csv(PAIRS[:1], index=False, header=False),
 }
@@ -176,6 +212,12 @@ def test_subjects_keep_their_names(target):
         ("a.mat:name=V2", TWO_REGIONS, "no RDM named 'V2'"),
         ("a.h5", lambda path: toolbox(path, MIXED, conds=MIX), "lists pattern_descriptors/conds"),
         ("a.csv", csv(MIXED[0], None, [f"x{n}" for n in MIX], index=False), "lists columns"),
+        ("a.npy", npy(SERIES), "12 RDMs, and each resembles its neighbours.*subjects=first"),
+        ("a.npz", npz(rdms=PAIRS.T, times=[0, 0.1, 0.2]), "each value of times.*subjects=last"),
+        ("a.nc", netcdf(SQUARES, ("time", "image", "other")), "each value of time"),
+        ("a.csv", csv({"a": NAMES[SECOND], "b": NAMES[FIRST], "d": PAIRS[0]}), "beside its pairs"),
+        ("a.csv", csv({"i": FIRST, "j": SECOND, "d": PAIRS[0]}), r"column i .*ignore=i\+j"),
+        ("a.mat", with_matlab_string(rdms=MIXED), "variable stimuli, which is a MATLAB string"),
         ("a.pkl", lambda path: None, "no such file"),
     ],
 )
@@ -194,7 +236,25 @@ def test_position_counts_only_if_the_images_have_one_order(loader, values, tmp_p
 
 UNITS = [f"n{unit}" for unit in range(7)]
 LONG = [(name, trial) for name, own in zip(NAMES, TRIALS, strict=True) for trial in own.T]
+COUNTS = RNG.integers(900, 1100, (N, 2))
+THOUSANDS = pd.DataFrame(COUNTS).map("{:,}".format).to_numpy()
+GAPS = MEANS.copy()
+GAPS[:15, 1] = GAPS[:, 4] = np.nan
+
+
+def two_sheets(path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame(-MEANS, NAMES).to_excel(book, sheet_name="V1")
+        pd.DataFrame(MEANS, NAMES).to_excel(book, sheet_name="IT")
+
+
 RESPONSES = {
+    "sheets.xlsx:sheet=IT": two_sheets,
+    "savetxt.txt": lambda path: np.savetxt(path, MEANS),
+    "comment.txt": lambda path: np.savetxt(path, MEANS, header="Spike rates"),
+    "string.mat:names=none": with_matlab_string(y=MEANS),
+    "numbers.npz:names=shown": npz(y=MEANS[MIX], shown=MIX),
+    "column.npy:names=column1": npy(np.c_[MIX, MEANS[MIX]]),
     "first.npy": npy(MEANS),
     "last.npy": npy(MEANS.T),
     "named.npz": npz(responses=MEANS[MIX].T, images=NAMES[MIX], unit_names=UNITS),
@@ -229,21 +289,121 @@ def test_responses(target, save):
         assert found.labels.values["unit"].tolist() == (UNITS if is_named else [*range(7)])
 
 
+def unwritten(path):
+    with h5netcdf.File(path, "w") as file:
+        file.dimensions = {"image": N, "unit": 7}
+        filled = np.nan_to_num(GAPS, nan=9.969209968386869e36)
+        file.create_variable("y", ("image", "unit"), "f4")[:] = filled
+
+
+def packed(path):
+    packing = {"dtype": "i2", "scale_factor": 2e-4, "add_offset": 1, "_FillValue": -30000}
+    xr.DataArray(GAPS, name="y").to_netcdf(path, engine="h5netcdf", encoding={"y": packing})
+
+
+def hdf5_fill(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("y", data=np.nan_to_num(GAPS, nan=-7), fillvalue=-7)
+
+
+WITH_GAPS = {
+    "r.csv": csv(GAPS, NAMES, UNITS, na_rep="NA"),
+    "bids.tsv": csv(GAPS, None, UNITS, na_rep="n/a", sep="\t", index=False),
+    "bare.csv": csv(GAPS, index=False, header=False),
+    "told.npy:missing=-999": npy(np.nan_to_num(GAPS, nan=-999)),
+    "unwritten.nc": unwritten,
+    "packed.nc": packed,
+    "packed.h5": packed,
+    "fill.h5": hdf5_fill,
+}
+
+
+@pytest.mark.parametrize("target", WITH_GAPS)
+def test_absent_responses_are_nan_and_every_unit_is_kept(target):
+    found = load(load_responses, saved(target, WITH_GAPS[target]))
+    np.testing.assert_allclose(value(found.shards[0]), GAPS, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("target", "save", "expected"),
+    [
+        ("a.csv", csv(MEANS[:, :3], NAMES, ["target", "run", "label"]), MEANS[:, :3]),
+        ("a.csv:decimal=point", csv(THOUSANDS, NAMES), COUNTS),
+        (
+            "a.csv:decimal=comma",
+            csv(THOUSANDS[:, :1], NAMES),
+            np.where(COUNTS < 1e3, COUNTS, COUNTS / 1e3)[:, :1],
+        ),
+        ("a.csv", csv({"a": "1.234,5", "b": "2,5"}, NAMES, sep=";"), [[1234.5, 2.5]] * N),
+        ("a.csv:keep=run", csv({"run": MIX % 4, "b": 0.5}, NAMES), np.c_[MIX % 4, [0.5] * N]),
+        ("a.csv:ignore=run+rt", csv({"run": MIX % 4, "rt": 0.3, "b": 0.5}, NAMES), [[0.5]] * N),
+        ("a.csv", csv(MEANS[MIX, :1].T, ["n0"], NAMES[MIX]), MEANS[:, :1]),
+    ],
+)
+def test_columns_are_read_as_they_were_meant(target, save, expected):
+    found = load(load_responses, saved(target, save))
+    np.testing.assert_allclose(value(found.shards[0]), expected, rtol=1e-6)
+
+
+def test_names_may_be_joined_from_two_columns():
+    for row, name in enumerate(NAMES):
+        Path("set", "ab"[row // 10]).mkdir(exist_ok=True)
+        Path("set", name).rename(f"set/{'ab'[row // 10]}/{row % 10}.png")
+    table = pd.DataFrame(MEANS).assign(kind=[*"a" * 10, *"b" * 10], file=[*range(10)] * 2)
+    table.iloc[MIX].to_csv("a.csv", index=False)
+    with pytest.raises(DataError, match=r"names=kind\+"):
+        load(load_responses, "a.csv")
+    found = load(load_responses, "a.csv:names=kind+file")
+    np.testing.assert_allclose(value(found.shards[0]), MEANS, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [2.0**-80, 2.0**-200, 2.0**80])
+def test_scores_do_not_depend_on_the_units_of_a_file(scale):
+    def scores(scale):
+        np.save("x.npy", MEANS[:, :5].astype(float) * scale)
+        np.save("y.npy", (MEANS[:, :3] + MEANS[:, 4:]) * np.array([scale, scale, 1]))
+        np.save("rdm.npy", SQUARES * scale)
+        given = {"images": "set", "features": "x.npy", "baselines": []}
+        encoding = sweep.evaluate("encoding", target="y.npy", folds=2, **given)
+        rsa = sweep.evaluate("rsa", target="rdm.npy", method="pearson", **given)
+        return [*encoding.r.values, *encoding.alpha.values, *rsa.similarity.values]
+
+    np.testing.assert_allclose(scores(scale), scores(1), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("target", "save", "message"),
     [
-        ("a.npy", npy(MEANS[1:]), "does not fit 20 images"),
+        ("a.npy", npy(MEANS[1:]), "there are 20 images"),
         ("a.npy", npy(np.ones((N, N))), "which axis counts the images.*axis=first"),
         ("a.npy", npy(np.nan_to_num(TRIALS)), "which axis counts the trials.*trials=middle"),
         ("a.npy:trials=first", npy(TRIALS), "does not fit"),
         ("a.npy", npy(MEANS * np.nan), "only NaN"),
-        ("a.csv", csv({"a": "(0.8)", "b": 1}, NAMES), r"'\(0.8\)' under 'a' is not a number"),
-        ("a.csv", csv({"a": "1,000", "b": 1.5}, NAMES), "thousands separators"),
+        (
+            "a.csv",
+            csv({"a": "(0.8)", "b": 1}, NAMES),
+            r"'\(0.8\)' under 'a', which is not a number",
+        ),
+        ("a.csv", csv({"a": "1,25", "b": 1.5}, NAMES), "thousands separators"),
+        ("a.csv", csv(THOUSANDS, NAMES), "decimals or thousands"),
+        ("a.csv", csv({"a": ["lost"] * 19 + [0.5], "b": 0.5}, NAMES), "'lost' under 'a'"),
+        ("a.csv", csv({"run": MIX % 4, "b": 0.5}, NAMES), "ignore=run.*keep=run"),
+        ("a.csv:ignore=rt", csv(MEANS, NAMES, UNITS), "no column or variable 'rt'"),
+        ("a.npy", npy(np.nan_to_num(GAPS, nan=-999)), "missing=-999"),
+        ("a.mat", with_matlab_string(y=MEANS[MIX]), "cellstr.*names=none"),
+        ("a.mat", with_matlab_string(), "stimuli, which is a MATLAB string, table"),
+        ("a.npz", npz(y=MEANS[MIX], names=NAMES[MIX].astype(object)), "names, which holds Python"),
+        ("a.npz", npz(y=MEANS[MIX], about=np.c_[NAMES, NAMES][MIX]), "name its images in about"),
+        ("a.npz", npz(y=MEANS[MIX], kind=MIX // 4, exemplar=MIX % 4), "kind .* and exemplar"),
         ("a.npz", npz(train=MEANS, test=MEANS), "could mean train or test"),
         ("a.npz", npz(y=MEANS[MIX], stim_ids=MIX + 1), "lists stim_ids"),
         ("a.csv", csv(MEANS[MIX], MIX, UNITS, index_label="id"), "lists id"),
-        ("a.csv", csv(np.ones((40, 2)), [*NAMES] * 2, ["neuron", "rate"]), "each neuron a column"),
-        ("a.csv", csv(MEANS[MIX], MIX, UNITS), "lists rows"),
+        (
+            "a.csv",
+            csv({"neuron": [1] * N + [2] * N, "rate": 0.5}, [*NAMES] * 2),
+            "differ in neuron",
+        ),
+        ("a.csv", csv(MEANS[MIX], MIX, UNITS), "lists column1"),
         ("a.csv", csv(MEANS[MIX], MIX, UNITS, index_label="stimulus_number"), "lists stimulus_n"),
     ],
 )

@@ -1,6 +1,9 @@
+from zipfile import ZipFile
+
 import h5py
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.io import savemat
@@ -114,13 +117,60 @@ def test_the_pages_of_a_tiff_are_a_stack(scale, tmp_path, listed):
             decode_all(listed("a.tif").entries)
 
 
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+def test_an_imagej_stack_that_lists_one_page_is_read_whole(scale, tmp_path, listed):
+    (tmp_path / "set").mkdir()
+    path = tmp_path / "set/a.tif"
+    options = {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}, "byteorder": ">"}
+    tifffile.imwrite(path, STACK * scale, **options)
+    assert_allclose(decode_all(listed("set/a.tif").entries), STACK, rtol=1e-6)
+    with pytest.raises(DataError, match="more than one frame"):
+        decode_all(listed("set").entries)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DataError, match="truncated"):
+        listed("set/a.tif")
+
+
+def test_flattened_images_are_read_once_their_shape_is_given(tmp_path, listed):
+    np.save(tmp_path / "a.npy", STACK.reshape(5, -1))
+    savemat(tmp_path / "a.mat", {"fea": LAST.reshape(-1, 5, order="F"), "gnd": np.arange(5)})
+    for name in "a.npy", "a.mat":
+        with pytest.raises(DataError, match=f"flattened.*{name}:shape="):
+            listed(name)
+        assert_array_equal(decode_all(listed(f"{name}:shape=16x24").entries), STACK)
+    with pytest.raises(DataError, match="shape=16x16"):
+        listed("a.npy:shape=16x16")
+
+
+def test_a_column_that_cannot_be_read_is_not_passed_over(tmp_path, listed):
+    np.savez(tmp_path / "a.npz", x=STACK, groups=np.array(LABELS, object), notes={"a": 1})
+    with pytest.raises(DataError, match="groups holds Python objects"):
+        listed("a.npz")
+    assert len(listed("a.npz:group=").entries) == 5
+
+
+def test_sizes_are_checked_before_reading(tmp_path):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (500_000, 500_000)}
+    with ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, header)
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file.create_dataset("x", header["shape"], "f8", chunks=(9, 9))
+    for name in "a.npz", "a.nc":
+        with pytest.raises(DataError, match="has 2,000,000,000,000 bytes"):
+            read_arrays(tmp_path / name)
+    for value in np.zeros((500, 500)), {"inner": np.zeros((500, 500))}:
+        savemat(tmp_path / "a.mat", {"x": value}, do_compression=True)
+        with pytest.raises(DataError, match=r"has 2,000,\d+ bytes"):
+            read_arrays(tmp_path / "a.mat", limit=100_000)
+
+
 def test_damage_pickles_and_excess_are_refused(tmp_path, put):
-    for name in "a.npy", "a.npz", "a.mat", "a.h5":
+    for name in "a.npy", "a.npz", "a.mat", "a.h5", "a.nc":
         put(name, content=b"text")
         with pytest.raises(DataError, match=f"{name}: is damaged"):
             read_arrays(tmp_path / name)
     np.savez(tmp_path / "a.npz", x=STACK, notes={"a": 1})
-    with pytest.raises(DataError, match="Python objects in notes"):
+    with pytest.raises(DataError, match="notes holds Python objects"):
         read_arrays(tmp_path / "a.npz")
     assert list(read_arrays(tmp_path / "a.npz", ["x"])) == ["x"]
     with pytest.raises(DataError, match="the limit is 100"):

@@ -128,6 +128,21 @@ def test_a_workbook_is_read_from_the_sheet_that_lists_images(tmp_path, put, list
     assert read_rows(tmp_path / "t.xlsx", "two")[-1] == (5, ["a.png", "7"])
 
 
+def test_merged_cells_are_filled_and_uncalculated_formulas_refused(tmp_path, put, listed):
+    put("a.png", "b.png", "c.png")
+    book = Workbook()
+    for row in ["Title"], ["path", "group"], ["a.png", "x"], ["b.png"], ["c.png", "y"]:
+        book.active.append(row)
+    for cells in "A1:B1", "B3:B4":
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    assert [entry.group for entry in listed("t.xlsx").entries] == ["x", "x", "y"]
+    book.active["B5"] = "=LEFT(A5)"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(DataError, match="Sheet!B5 that was never calculated"):
+        listed("t.xlsx")
+
+
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_any_table_gives_its_rows(separator, tmp_path):
     text = 'Title\n\nname@x\na@"0,5"\nb@2\n'.replace("@", separator)

@@ -1,0 +1,107 @@
+"""Which columns of a user's file are measurements, and not names, counters or labels.
+
+A column with fractions is a measurement, whatever its header. A column of whole numbers is judged
+by its header and by its values. Where these leave a doubt, the user is asked.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_IMAGE = "image|img|stim|stimulus|stimuli|picture|file"
+#: Headers that say that a list names the images, even if it is only 1, 2, 3...
+_NAMES = re.compile(rf"({_IMAGE})(file)?(id|name|path|no|num|number)?s?|names?|paths?")
+#: Headers of names, counters and labels, including those that pandas and R make up.
+_DESCRIPTIONS = re.compile(
+    rf"({_IMAGE}|sample|row|label|class|category|identity|cond|condition|group|split|fold|trial"
+    r"|rep|repeat|repetition|session|subject|participant|unit|neuron|cell|voxel|channel|roi)?"
+    r"(id|idx|index|no|num|number|code|name|label|path)?(e?s)?|categories|unnamed\d*|level\d"
+)
+#: Headers that a counter or a label may have, but so may a measurement.
+_DOUBTFUL = re.compile(r"x|y|.*(id|idx|index|label|class|order)|target|run|block|item|object")
+#: An array with no headers is searched only this far from its edges, where columns get added.
+_EDGE = 3
+
+
+def unnamed(place: int) -> str:
+    """What a column with no header is called, in messages and in choices."""
+    return f"column{place + 1}"
+
+
+def names_images(header: str) -> bool:
+    return bool(_NAMES.fullmatch(_word(header)))
+
+
+def describes_rows(header: str) -> bool:
+    """Whether whole numbers under this header are certainly no measurements."""
+    # R's readr calls a first column with no header `...1`.
+    return header == "...1" or names_images(header) or bool(_DESCRIPTIONS.fullmatch(_word(header)))
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "f":
+        return True
+    # Past its precision every float is whole, which says nothing.
+    is_exact = abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    return bool((is_exact & (np.trunc(values) == values) | np.isnan(values)).all())
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Whether these are 0, 1, 2... or 1, 2, 3..., as pandas and R number rows and columns."""
+    return any(list(cells) == [str(n + first) for n in range(len(cells))] for first in (0, 1))
+
+
+def is_varied(cells: Sequence[str]) -> bool:
+    """Whether a list says anything about the rows: it neither repeats one value nor counts them."""
+    return len(set(cells)) > 1 and not counts_up(cells)
+
+
+def grouping(values: Sequence[Any]) -> list[int]:
+    """Each value's group, numbered by first appearance, so that any coding gives the same list."""
+    numbers: dict[Any, int] = {}
+    return [numbers.setdefault(value, len(numbers)) for value in values]
+
+
+def suspects(
+    values: NDArray[Any], headers: Sequence[str], labellings: Sequence[Sequence[str]]
+) -> Iterator[tuple[int, str]]:
+    """The columns that may be no measurements, each with the doubt, or with "" if there is none.
+
+    `labellings` are the rows' classes, conditions and the like, as far as they are known.
+    """
+    count, width = values.shape
+    has_headers = any(header != unnamed(place) for place, header in enumerate(headers))
+    places = [at for at in range(width) if has_headers or not _EDGE <= at < width - _EDGE]
+    sample = values[:, :: max(1, width // 100)].T
+    has_fractions = not all(map(is_whole, sample))
+    usual_levels = np.median([len(np.unique(column)) for column in sample])
+    groupings = [grouping(labels) for labels in labellings if 1 < len(set(labels)) < count]
+    for place in places:
+        if not is_whole(column := values[:, place]):
+            continue
+        levels, sizes = np.unique(column[~np.isnan(column)].astype(float), return_counts=True)
+        is_doubtful = bool(_DOUBTFUL.fullmatch(_word(headers[place])))
+        if describes_rows(headers[place]):
+            yield place, ""
+        elif len(levels) < 2 or width == 1:
+            continue
+        elif len(levels) == count == np.ptp(levels) + 1:
+            yield place, "" if is_doubtful else "numbers the rows"
+        elif grouping(column.tolist()) in groupings:
+            yield place, "" if is_doubtful else "has one value for each class of images"
+        elif is_doubtful or has_fractions:
+            yield place, "holds only whole numbers"
+        elif len(levels) > 2 and (column[1:] >= column[:-1]).all():
+            yield place, "never falls from one row to the next"
+        elif 2 < len(levels) < sizes.sum() and sizes.min() == sizes.max():
+            yield place, "has each of its values equally often"
+        elif len(levels) == count > 2 * usual_levels:
+            yield place, "has a different whole number in every row"
+
+
+def _word(header: str) -> str:
+    """A header in lower case, without punctuation or the struct or group that holds it."""
+    return re.sub(r"[\W_]", "", re.sub(r".*[./](?=[^\W\d])(?!id$)", "", header.lower()))
