@@ -61,7 +61,7 @@ def _store_size(job: str, store: Path) -> Row:
         files = (path.stat() for path in (store / folder).rglob("*") if path.is_file())
         return sum({file.st_ino: file.st_size for file in files}.values()) / 1e9
 
-    limit = 1.3 * (size("it") + size("_work/blocks/images"))
+    limit = 1.3 * (size("it") + size("_work/blocks/image_files"))
     return Row(f"{job}, the store", "1.3 × (result + images)", size(""), limit, 1, "GB")
 
 

@@ -16,7 +16,7 @@ from benchmarks.replay import replay, sleeping
 from benchmarks.timing import Bench, Row
 from benchmarks.traces import Step, Trace, record
 from sweep import bundled
-from sweep.engine.runtime.ingest import run_imports
+from sweep.engine.runtime.input_files import run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.documents import read_yaml
 from sweep.engine.store.status import Status
@@ -120,8 +120,7 @@ def _many_files(bench: Bench) -> Iterator[Row]:
         plan = sweep.plan({"sweeps": {"it": spec}}, bench.fresh())
         plan.store.create()
         JobRef.save(plan.store, "run", Job(plan.sweeps))
-        imports = [task for task in plan.tasks if task.is_import]
-        run_imports(imports, plan.store, Status("run", plan.goal, ["it"]))
+        run_imports(plan.tasks, plan.store, Status("run", plan.goal, ["it"]))
         return time.process_time() - start
 
     count = 1000 if bench.quick else 10_000

@@ -1,5 +1,4 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from hypothesis import settings
 
 import sweep
 from sweep.cli import sweep as group
-from sweep.engine.runtime.executors import Threads
 from sweep.engine.runtime.rounds import Rounds
 from sweep.engine.runtime.submit import submit
 from sweep.engine.store import lock
@@ -72,13 +70,34 @@ def command():
     return invoke
 
 
+class OneAtATime:
+    """Takes the place of a cluster, and makes the driver's calls in the order that they came."""
+
+    threads = 1
+
+    def __init__(self):
+        self._queue, self._errors = [], {}
+
+    def submit(self, calls, priority=0):
+        self._queue = [*calls, *self._queue] if priority else [*self._queue, *calls]
+
+    def finished(self):
+        call = self._queue.pop(0)
+        try:
+            for source in self._errors.keys() & call.after:
+                raise self._errors[source]
+            outcome = call.function(*call.args)
+        except Exception as error:
+            outcome = self._errors[call] = error
+        yield call, outcome
+
+
 @pytest.fixture(scope="session")
 def run_here():
-    """Runs a pipeline through the driver's own loop, on a thread of this process. It is quick."""
+    """Runs a pipeline through the driver's own loop, in this process. It is quick."""
 
     def start_driver(job_ref, status, meanwhile):
-        with ThreadPoolExecutor(1) as pool:
-            Rounds(job_ref, status, Threads(pool, 1)).run()
+        Rounds(job_ref, status, OneAtATime()).run()
         tidy(job_ref.store)
         lock.record_end(job_ref.store, status, "failed" if status.error else "done", status.error)
 

@@ -204,7 +204,7 @@ def chosen(each):
 def numbers(value):
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value)]
-    if isinstance(value, Sequence) and not isinstance(value, str):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return np.concatenate([[], *map(numbers, value)])
     array = np.asarray(value)
     return np.nan_to_num(array.ravel().astype(float)) if array.dtype.kind in "biuf" else []

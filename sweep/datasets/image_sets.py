@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
@@ -17,16 +17,20 @@ from sweep.datasets.near_copies import SIDE_PX, find_near_copies, thumbnails
 from sweep.datasets.picking import Picked, in_block_order, mapped
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable, lasting
 from sweep.engine.graph.stages import Keyed, Node, Nodes, Stage, content_key, stage
-from sweep.engine.graph.uploads import Upload
 from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError, suggest
 from sweep.images import Entry, Images, ImageSet, open_images, resize, resized_shape, sizes
-from sweep.images.decoding import Raw, decode_raw, read_raw
+from sweep.images.decoding import entry_levels
+from sweep.images.entries import read_each
+from sweep.images.files import MemoryFile
+from sweep.images.pixels import Pixels
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.perturb import Perturbation
 
 # A block ends with its class where it can, so that a changed class disturbs few other blocks.
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_PIXELS = 32, 96, 2_500_000
+#: A block whose files are larger than this is stored as resized pixels, which take far less room.
+_MOST_FILE_BYTES = 32 * 2**20
 
 #: What `ImageBlocks.labels` gives.
 IMAGE_VARIABLES = {
@@ -290,10 +294,52 @@ def list_images(context: Context, source: str | Images, skip_bad: bool) -> Image
     return open_images(source, base=context.base, data=context.data, skip_bad=skip_bad)
 
 
+class _LocalEntries(tuple[Entry, ...]):
+    """Entries that only the submitting machine can read. They are not sent to the workers."""
+
+    stays_with_submitter: ClassVar[bool] = True
+
+
 @stage(version=1, kind="imported")
-def images(raw: Iterable[Raw], height_px: int | None, colour: bool = False) -> list[FloatArray]:
-    # One at a time, so that a block of camera-sized photographs is never in memory at full size.
-    return [resize(image, height_px) if height_px else image for image in decode_raw(raw, colour)]
+def image_files(entries: Sequence[Entry]) -> list[list[Any]]:
+    """Each image's name and digest, with its file's bytes, or its samples and their white level."""
+
+    def copy(entry: Entry) -> list[Any]:
+        content, file = entry.verified_bytes(), entry.file
+        data = [file.samples, file.white] if isinstance(file, Pixels) else content
+        return [entry.name, entry.digest, data]
+
+    return read_each(entries, copy)
+
+
+@stage(version=1, kind="decoded")
+def images(
+    files: Sequence[list[Any]], height_px: int | None, colour: bool = False
+) -> list[FloatArray]:
+    """Decode and resize a block of `image_files`."""
+
+    def entry(name: str, digest: str, data: Any) -> Entry:
+        file = MemoryFile(data) if isinstance(data, bytes) else Pixels(*data)
+        return Entry(name, "", "", "", "", digest, None, 0, file)
+
+    return _decode([entry(*file) for file in files], height_px, colour)
+
+
+@stage(version=1, kind="imported")
+def large_images(
+    entries: Sequence[Entry], height_px: int | None, colour: bool = False
+) -> list[FloatArray]:
+    """The same as `images`, for files that are too large to copy into the store."""
+    return _decode(entries, height_px, colour)
+
+
+def _decode(entries: Sequence[Entry], height_px: int | None, colour: bool) -> list[FloatArray]:
+    # Each image is resized at once, so only one photograph is ever in memory at full size.
+    def resized(entry: Entry) -> FloatArray:
+        image = entry_levels(entry, colour)
+        return resize(image, height_px) if height_px else image
+
+    return read_each(entries, resized)
 
 
 @stage(version=1)
@@ -366,7 +412,7 @@ def _in_blocks(
     entries = source.entries
     if not all(entry.size for entry in entries):
         # Some file is bad, so find all that are: one run should be enough to learn of them.
-        images.function(map(read_raw, entries), 1)
+        _decode(entries, 1, colour=False)
     shapes = originals = sizes(entries)
     if height_px:
         shapes = [_resized(e, size, height_px) for e, size in zip(entries, shapes, strict=True)]
@@ -383,14 +429,26 @@ def _in_blocks(
     def block(start: int, stop: int) -> Node:
         own = entries[start:stop]
         size = (12 if colour else 4) * sum(h * w for h, w in shapes[start:stop])
-        upload = Upload(read_raw, own, [entry.length for entry in own])
-        node = images(Keyed(upload, [entry.digest for entry in own]), height_px, *[True] * colour)
+        node = _pixels_of(own, height_px, *[True] * colour)
         areas = [h * w for h, w in originals[start:stop]]
         seconds = 3e-4 * len(own) + 1.2e-8 * sum(areas)
         return node.costing(seconds, disk=size, memory=3 * size + 24 * max(areas))
 
     blocks = Nodes(block(*span) for span in pairwise(starts))
     return ImageBlocks(source, entries, shapes, blocks, starts, whole, height_px, skip_bad)
+
+
+def _pixels_of(entries: Sequence[Entry], *settings: Any) -> Node:
+    """A block of decoded images. Its key depends on the files' digests and on `settings` alone.
+
+    So the keys of all that is computed from the images do not depend on how the store keeps them.
+    """
+    local = Keyed(_LocalEntries(entries), [entry.digest for entry in entries])
+    key, file_bytes = images(local, *settings).key, sum(entry.length for entry in entries)
+    if file_bytes > _MOST_FILE_BYTES:
+        return replace(large_images(local, *settings), key=key)
+    files = image_files(local).costing(5e-5 * len(entries), disk=file_bytes)
+    return replace(images(files, *settings), key=key)
 
 
 def _resized(entry: Entry, size: tuple[int, int], height_px: int) -> tuple[int, int]:

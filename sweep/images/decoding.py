@@ -1,19 +1,13 @@
 """Entries to arrays on a 0-255 scale, whatever their depth and colour model."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import ExifTags, ImageFile
 
-from sweep.images.entries import BadImages, Entry, read_each, verified
-from sweep.images.files import Unusable
+from sweep.images.entries import Entry, read_each
 from sweep.images.headers import header_size, opened, orientation, pnm_maximum
 from sweep.images.pixels import Levels, Pixels, pillow_levels
-
-#: An image in types that any store takes: its `name`, and then a file's `content` and `digest`,
-#: an array's `samples` and `white`, or the `problem` that kept it from being read.
-Raw = dict[str, Any]
 
 # For each EXIF orientation: whether to transpose, then the steps along rows and columns.
 _UPRIGHT = {
@@ -58,34 +52,14 @@ def decode(entry: Entry, *, colour: bool = False) -> Levels:
 
 def decode_all(entries: Iterable[Entry], *, colour: bool = False) -> list[Levels]:
     """`decode` of each entry. One `BadImages` lists every file that fails."""
-    return list(decode_raw(map(read_raw, entries), colour))
+    return read_each(entries, lambda entry: entry_levels(entry, colour))
 
 
-def read_raw(entry: Entry) -> Raw:
-    """All that another machine needs to decode an entry."""
-    if isinstance(file := entry.file, Pixels):
-        return {"name": entry.name, "samples": file.samples, "white": file.white}
-    try:
-        return {"name": entry.name, "content": file.read(), "digest": entry.digest}
-    except Unusable as cause:
-        return {"name": entry.name, "problem": str(cause)}
-
-
-def decode_raw(images: Iterable[Raw], colour: bool = False) -> Iterator[Levels]:
-    """Decode one image at a time. After the last, one `BadImages` lists all that failed."""
-    problems = {}
-    for raw in images:
-        try:
-            if "problem" in raw:
-                raise Unusable(raw["problem"])
-            if "samples" in raw:
-                yield Pixels(raw["samples"], raw["white"]).levels(colour)
-            else:
-                yield file_levels(verified(raw["content"], raw["digest"]), colour)
-        except Unusable as cause:
-            problems[raw["name"]] = str(cause)
-    if problems:
-        raise BadImages(problems)
+def entry_levels(entry: Entry, colour: bool) -> Levels:
+    """Like `decode`, but raises `Unusable`, for `read_each` to collect."""
+    if isinstance(entry.file, Pixels):
+        return entry.file.levels(colour)
+    return file_levels(entry.verified_bytes(), colour)
 
 
 def image_size(entry: Entry) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def test_a_released_format_extends_with_its_values_and_blocks(version, tmp_path,
     overrides = {"banks.grid.separation": [3, 0, 1], "banks.grid.bank": [0, 1]}
     plan = sweep.plan(PIPELINE, store, overrides=overrides)
     to_do = {stage.name for stage in plan.stages if stage.pending}
-    assert not to_do & {"images", "hmax_c1", "hmax_c2", "dictionary"}
+    assert not to_do & {"hmax_c1", "hmax_c2", "dictionary"}
 
     results = run_here(PIPELINE, store, overrides=overrides)
     kept = results["banks"].accuracy.sel(separation=[0, 3], bank=0, drop=True)
@@ -136,5 +136,6 @@ def test_a_sweep_with_select_needs_no_replace_after_an_upgrade(
     for key, value in (changes | {"c.params.classes": 2}).items():
         assert sweep.plan(pipeline, tmp_path, overrides={key: value}).conflicts(), key
     assert not sweep.plan(pipeline, tmp_path, overrides=extension).conflicts()
-    assert {task.stage for task in sweep.plan(pipeline, tmp_path).tasks} == {"categorize"}
+    to_do = {task.stage for task in sweep.plan(pipeline, tmp_path).tasks if not task.is_decoding}
+    assert to_do == {"categorize"}
     xr.testing.assert_equal(run_here(pipeline, tmp_path)["c"], earlier)

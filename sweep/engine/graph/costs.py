@@ -15,7 +15,6 @@ from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Cost, Node, Nodes, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.tasks import graph_of
-from sweep.engine.graph.uploads import upload_of
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
 
@@ -55,9 +54,7 @@ def needs(plan: Plan) -> Needs:
     disk = sum(stage.disk for stage in plan.stages) + sum(results)
     disk += sum(map(_copied_bytes, plan.outdated))
 
-    on_workers = [
-        node for task in plan.tasks for node in task.nodes if not task.is_import or upload_of(node)
-    ]
+    on_workers = [node for task in plan.tasks for node in task.nodes if not task.is_import]
     later = _later(plan)
     disk += sum(count * _cost(node).disk for node, count in later if node.is_stored)
     read = [*plan.reads, *(node for node, _ in later)]

@@ -16,18 +16,22 @@ from typing import Any
 import numpy as np
 
 from sweep.engine.graph.experiment import Labels, Mosaic, Variable
-from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
+from sweep.engine.graph.stages import Keyed, Node, Nodes, Stage, content_key, stage
 from sweep.engine.store import chunks, codec
 from sweep.engine.store.chunks import CHUNK_BYTES, FILES, ChunkList, Piece, Shape, chunk_shape
-from sweep.engine.store.objects import BLOCKS, MAPS, Store
+from sweep.engine.store.objects import BLOCKS, DECODED, MAPS, Store
 
 # Reading one block of maps decodes every chunk that it shares, so a chunk is about one block.
 _MOST_RAGGED_ROWS = 64
 _SECONDS_PER_BYTE = 5e-9
 
 
+def block_folder(stage: Stage) -> str:
+    return f"{DECODED if stage.kind == 'decoded' else BLOCKS}/{stage.name}"
+
+
 def block_path(node: Node) -> str:
-    return f"{BLOCKS}/{node.stage.name}/{node.key}"
+    return f"{block_folder(node.stage)}/{node.key}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from sweep.engine.graph.keys import content_key as content_key
 from sweep.engine.spec.imports import is_ours
 from sweep.errors import SpecError
 
-Kind = Literal["stored", "imported", "prepared", "inline"]
+Kind = Literal["stored", "imported", "decoded", "prepared", "inline"]
 
 
 class Cost(NamedTuple):
@@ -42,7 +42,9 @@ class Stage:
     def __init__(self, function: Callable[..., Any], version: int, kind: Kind) -> None:
         update_wrapper(self, function, updated=())
         self.function, self.version, self.kind = function, version, kind
-        self.is_stored = kind in ("stored", "imported")
+        self.is_stored = kind in ("stored", "imported", "decoded")
+        #: Whether it reads the user's files. Such stages run before all others.
+        self.is_input = kind in ("imported", "decoded")
         self._named = named = function.func if isinstance(function, partial) else function
         # The name is that of a folder in the store, so `<lambda>` loses its brackets.
         self.name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
@@ -105,9 +107,10 @@ def stage(version: int = 0, kind: Kind = "stored") -> Callable[[Callable[..., An
         file that the stage opens, or an upgrade of a package that it calls.
     kind
         `stored`: computed once on a worker, and kept in the store. `imported`: the same, but
-        computed on the submitting machine, which alone can see the user's files. `prepared`:
-        computed once by each worker that needs it, and kept in its memory. `inline`: computed
-        wherever it is needed, and not kept.
+        computed on the submitting machine, which alone can see the user's files. `decoded`:
+        computed on a worker from `imported` values, before any `stored` stage, and deleted when
+        the run ends. `prepared`: computed once by each worker that needs it, and kept in its
+        memory. `inline`: computed wherever it is needed, and not kept.
 
     Returns
     -------

@@ -228,7 +228,7 @@ def _labelled(axes: list[Axis]) -> list[Axis]:
 
 def _imports(examples: Iterable[tuple[Any, tuple[Part, ...]]]) -> dict[str, Node]:
     nodes = walk(part for _, parts in examples for part in parts if isinstance(part, Node))
-    return {node.key: node for node in nodes if node.stage.kind == "imported"}
+    return {node.key: node for node in nodes if node.stage.is_input}
 
 
 def _described(

@@ -12,12 +12,12 @@ from weakref import WeakKeyDictionary
 
 from sweep.engine.graph.experiment import Mosaic
 from sweep.engine.graph.joining import joined
-from sweep.engine.graph.stacks import MapBlock, Stack
+from sweep.engine.graph.stacks import MapBlock, Stack, block_folder
 from sweep.engine.graph.stacks import block_path as block_path
 from sweep.engine.graph.stages import Cost, Node, Nodes, Stage, content_key, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.store.manifests import WANTED, Record
-from sweep.engine.store.objects import BLOCKS, PACKS, Store
+from sweep.engine.store.objects import PACKS, Store
 from sweep.errors import DamageError
 
 #: Stands in where a stage gives no estimate.
@@ -152,6 +152,10 @@ class Task:
         return self.nodes[0].stage.kind == "imported"
 
     @property
+    def is_decoding(self) -> bool:
+        return self.nodes[0].stage.kind == "decoded"
+
+    @property
     def cost(self) -> Cost:
         seconds, disk, memory = zip(
             *(node.cost or UNKNOWN_COST for node in self.nodes), strict=True
@@ -167,12 +171,14 @@ class Inventory:
         self._keys = cache(self._list)
 
     def holds(self, node: Node, packed: bool = False) -> bool:
-        return node.key in self._keys(node.stage.name, packed)
+        return node.key in self._keys(node.stage, packed)
 
-    def _list(self, stage: str, packed: bool) -> set[str]:
+    def _list(self, stage: Stage, packed: bool) -> set[str]:
         if self._store and packed:
-            return {key for _, pack in self._store.load_all(f"{PACKS}/{stage}") for key in pack}
-        return set(self._store.names(f"{BLOCKS}/{stage}") if self._store else ())
+            return {
+                key for _, pack in self._store.load_all(f"{PACKS}/{stage.name}") for key in pack
+            }
+        return set(self._store.names(block_folder(stage)) if self._store else ())
 
 
 def pending(

@@ -1,16 +1,12 @@
-"""Where calls run: on this process's threads, or on a Dask cluster."""
+"""Run the driver's calls as tasks of a Dask cluster."""
 
-import heapq
 import queue
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from concurrent.futures import Executor as Pool
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 
@@ -29,55 +25,6 @@ class Call:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     after: Sequence["Call"] = ()
-
-
-class Executor(Protocol):
-    @property
-    def threads(self) -> int:
-        """How many calls can run at once."""
-
-    def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
-        """Queue calls, to start in this order. A call must follow the calls that it waits for."""
-
-    def finished(self) -> Iterator[tuple[Call, Any]]:
-        """The calls that end within `POLL_SECONDS`, each with its value or its exception."""
-
-
-class Threads:
-    """Runs calls on threads. The earliest ready call goes first, so few values stay in memory."""
-
-    def __init__(self, pool: Pool, threads: int) -> None:
-        self._pool, self.threads, self._order = pool, threads, count()
-        self._ready: list[tuple[int, int, Call]] = []
-        self._blocked: dict[Call, list[tuple[int, int, Call]]] = defaultdict(list)
-        self._awaited: dict[Call, set[Call]] = {}
-        self._running: dict[Future[Any], Call] = {}
-
-    def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
-        for call in calls:
-            entry, self._awaited[call] = (-priority, next(self._order), call), set(call.after)
-            for source in self._awaited[call]:
-                self._blocked[source].append(entry)
-            if not call.after:
-                heapq.heappush(self._ready, entry)
-
-    def finished(self) -> Iterator[tuple[Call, Any]]:
-        while self._ready and len(self._running) < self.threads:
-            *_, call = heapq.heappop(self._ready)
-            self._running[self._pool.submit(call.function, *call.args)] = call
-        for future in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
-            yield from self._end(self._running.pop(future), future.exception() or future.result())
-
-    def _end(self, call: Call, outcome: Any) -> Iterator[tuple[Call, Any]]:
-        del self._awaited[call]
-        yield call, outcome
-        for entry in self._blocked.pop(call, ()):
-            if awaited := self._awaited.get(entry[-1]):
-                awaited.remove(call)
-                if isinstance(outcome, BaseException):
-                    yield from self._end(entry[-1], outcome)
-                elif not awaited:
-                    heapq.heappush(self._ready, entry)
 
 
 class _QueuedTask(Task):
@@ -107,6 +54,7 @@ class Dask:
         return int(self._scheduler.total_nthreads)
 
     def submit(self, calls: Sequence[Call], priority: int = 0) -> None:
+        """Queue calls, to start in this order. A call must follow the calls that it waits for."""
         from dask.base import annotate
         from distributed import span
 

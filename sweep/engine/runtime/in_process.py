@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from graphlib import TopologicalSorter
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +18,7 @@ from sweep.engine.graph.stacks import Stack, pieces, require_rows
 from sweep.engine.graph.stages import Node, check_unchanged, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.runtime.evaluate import Cache, compute
-from sweep.engine.runtime.executors import Call, Threads
-from sweep.engine.runtime.ingest import import_all
+from sweep.engine.runtime.input_files import from_files, read_inputs
 from sweep.engine.runtime.layout import arrange, cells_of, point_reader
 from sweep.engine.runtime.thread_limit import one_thread
 from sweep.engine.store import codec
@@ -25,11 +27,9 @@ from sweep.engine.store.chunks import fill_value
 if TYPE_CHECKING:
     import xarray as xr
 
-#: Imports past this much are checked, dropped, and read again when their turn comes.
-KEPT_IMPORT_BYTES = 64 * 2**20
+#: Decoded files beyond this much are only checked at first, and are read again when needed.
+KEPT_INPUT_BYTES = 64 * 2**20
 
-#: A list for each value, by key, empty until it is computed. Only those who need it hold one.
-Slots = dict[str, list[Any]]
 #: Wraps an iterable of so many items, to show progress.
 Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
@@ -37,19 +37,19 @@ Track = Callable[[Iterable[Any], int], Iterable[Any]]
 def evaluate(
     roots: Sequence[Node], threads: int | None = None, cache: Cache | None = None
 ) -> Iterator[Any]:
-    """The value of each root in turn, on one thread a core by default.
+    """Yield the value of each root in turn. By default there is one thread for each core.
 
-    Work goes in the order of the roots, so put those that share inputs side by side. All
-    `imported` stages run first, and every bad file is reported before anything else is computed.
+    Work follows the order of the roots, so put roots that share inputs next to each other. The
+    user's files are read first, and every bad file is reported before anything else is computed.
     `cache` supplies and receives the values that a run would store or prepare.
     """
-    slots: Slots = defaultdict(list)
-    root_keys, threads = {root.key for root in roots}, threads or CPU_COUNT
+    values: dict[str, Any] = {}
+    root_keys = {root.key for root in roots}
 
-    def is_cached(node: Node) -> bool:
+    def is_leaf(node: Node) -> bool:
         if cache is not None and (entry := cache.get(node.key)):
-            slots[node.key].append(entry[0])
-        return bool(slots[node.key])
+            values[node.key] = entry[0]
+        return node.key in values or node.stage.kind == "decoded"
 
     def finish(node: Node, value: Any) -> Any:
         if node.is_stored and node.has_user_code:
@@ -60,34 +60,62 @@ def evaluate(
             cache.keep(node, value)
         return value
 
-    def fill(node: Node, own: Slots) -> None:
-        given = {key: slot[0] for key, slot in own.items() if slot}
-        own[node.key].append(finish(node, compute(node, lambda source: given[source.key])))
-        own.clear()
+    def work(node: Node, given: dict[str, Any]) -> Any:
+        fetch = from_files if node.stage.kind == "decoded" else lambda source: given[source.key]
+        return finish(node, compute(node, fetch))
 
-    nodes = [node for node in walk(roots, is_cached) if not slots[node.key]]
+    nodes = [node for node in walk(roots, is_leaf) if node.key not in values]
     check_unchanged(nodes)
-    # As on a worker: the threads are ours, and sums come in the same order.
-    with one_thread(), ThreadPoolExecutor(threads) as pool:
+    # As on a worker, each stage gets one thread, so that sums are added in the same order.
+    with one_thread():
         size = 0.0
-        for node, value in import_all([n for n in nodes if n.stage.kind == "imported"], _alone):
-            if (size := size + (node.cost.disk if node.cost else 0)) <= KEPT_IMPORT_BYTES:
-                slots[node.key].append(finish(node, value))
-        calls: dict[str, Call] = {}
-        for node in (node for node in nodes if not slots[node.key]):
-            keys = [source.key for source in walk(node.inputs, lambda _: True)]
-            after = [calls[key] for key in keys if key in calls]
-            own = {key: slots[key] for key in (node.key, *keys)}
-            calls[node.key] = Call(node.stage.name, fill, (node, own), after)
-        executor, wanted = Threads(pool, threads), deque(slots[root.key] for root in roots)
-        executor.submit(list(calls.values()))
-        slots.clear()
-        while wanted:
-            while not wanted[0]:
-                for _, error in executor.finished():
-                    if error:
-                        raise error
-            yield wanted.popleft()[0]
+        for node, value in read_inputs([node for node in nodes if node.stage.is_input]):
+            if (size := size + (node.cost.disk if node.cost else 0)) <= KEPT_INPUT_BYTES:
+                values[node.key] = finish(node, value)
+        absent = [node for node in nodes if node.key not in values]
+        yield from _run_on_threads(absent, work, values, roots, threads or CPU_COUNT)
+
+
+def _run_on_threads(
+    nodes: Sequence[Node],
+    work: Callable[[Node, dict[str, Any]], Any],
+    values: dict[str, Any],
+    roots: Sequence[Node],
+    threads: int,
+) -> Iterator[Any]:
+    """Put `work` of each node into `values` once its inputs are there, and yield the roots' values.
+
+    Of the nodes that are ready, the earliest goes first, so that few values are held at a time.
+    """
+    places = {node.key: place for place, node in enumerate(nodes)}
+    inputs = {n.key: [each.key for each in walk(n.inputs, lambda _: True)] for n in nodes}
+    uses_left = Counter(chain(*inputs.values(), (root.key for root in roots)))
+    sorter = TopologicalSorter({key: places.keys() & own for key, own in inputs.items()})
+    sorter.prepare()
+    ready: list[int] = []
+    running: dict[Future[Any], str] = {}
+
+    def release(keys: list[str]) -> None:
+        uses_left.subtract(keys)
+        for key in (key for key in keys if not uses_left[key]):
+            values.pop(key, None)
+
+    with ThreadPoolExecutor(threads) as pool:
+        for root in roots:
+            while root.key not in values:
+                for key in sorter.get_ready():
+                    heapq.heappush(ready, places[key])
+                while ready and len(running) < threads:
+                    node = nodes[heapq.heappop(ready)]
+                    # An inline stage's value may read these lazily, after they have left `values`.
+                    given = {key: values.get(key) for key in inputs[node.key]}
+                    running[pool.submit(work, node, given)] = node.key
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    values[key := running.pop(future)] = future.result()
+                    sorter.done(key)
+                    release(inputs[key])
+            yield values[root.key]
+            release([root.key])
 
 
 def dataset(
@@ -138,7 +166,3 @@ def dataset(
         name: (dims, each.copy(), own) for name, (dims, each, own) in group.coordinates.items()
     }
     return xr.Dataset(group.variables | large, labels, sweep.attrs | {"inputs": sweep.inputs})
-
-
-def _alone(node: Node) -> Any:
-    return compute(node, _alone)

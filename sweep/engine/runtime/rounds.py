@@ -7,7 +7,7 @@ death and repairing a damaged block are all one thing.
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,8 +24,7 @@ from sweep.engine.graph.tasks import (
     pending,
     record_request,
 )
-from sweep.engine.runtime.executors import POLL_SECONDS, Call, Executor
-from sweep.engine.runtime.ingest import is_uploaded
+from sweep.engine.runtime.executors import POLL_SECONDS, Call, Dask
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError
 from sweep.engine.runtime.progress import Progress
@@ -42,7 +41,7 @@ _BRIEF_SECONDS = 0.25
 
 
 class Rounds:
-    def __init__(self, job_ref: JobRef, status: Status, executor: Executor) -> None:
+    def __init__(self, job_ref: JobRef, status: Status, executor: Dask) -> None:
         self.job_ref, self.store, self.status = job_ref, job_ref.store, status
         self.executor = executor
         #: The sweeps that are not yet settled, by name.
@@ -71,30 +70,18 @@ class Rounds:
                     f"{', '.join(self.sweeps)}: workers keep dying, or the store keeps losing "
                     "what they write. Check the workers' logs and the disk, and run again."
                 )
-            if self._import([task for task in tasks if task.is_import]):
-                self._round([task for task in tasks if not task.is_import])
+            self._decode([task for task in tasks if task.is_decoding])
+            if self.sweeps:
+                self._round([task for task in tasks if not task.is_decoding], self.sweeps.values())
 
-    def _import(self, tasks: list[Task]) -> bool:
-        """Decode the uploads before all else, to report every bad file early and at once.
-
-        Returns whether all are now in the store.
-        """
-        self._submit(tasks)
-        places, refused, stored = {call: n for n, call in enumerate(self._submitted)}, {}, 0
-        while self._submitted:
-            for call, outcome in self._finished():
-                task = self._submitted.pop(call)
-                if isinstance(outcome, Report) and outcome.bad_files:
-                    refused[places[call]] = outcome.bad_files
-                else:
-                    stored += isinstance(outcome, Report)
-                    self._settle(task, outcome)
-        if errors := [refused[place] for place in sorted(refused)]:
-            self.status.uploads, self.status.error = "bad", str(type(errors[0]).merged(errors))
+    def _decode(self, tasks: list[Task]) -> None:
+        """Decode the user's files first, so that a bad file ends the run before its long work."""
+        self._round(tasks, ())
+        messages = [self.errors[key][1] for t in tasks for key in t.keys if key in self.errors]
+        self.status.input_files = "bad" if messages else ""
+        if messages:
+            self.status.error = "\n".join(messages)
             self.sweeps.clear()
-        elif stored == len(tasks):
-            self.status.uploads = ""
-        return stored == len(tasks)
 
     def _advance(self) -> None:
         """Plan the next points of each sweep whose validation points are all stored."""
@@ -141,7 +128,7 @@ class Rounds:
                 self._give_up(task, *cause)
             else:
                 tasks.append(task)
-        if any(task.is_import and not is_uploaded(self.store, task.nodes[0]) for task in tasks):
+        if any(task.is_import for task in tasks):
             raise StoreError(
                 f"{self.store}: the store lacks some images, which only the submitter has. "
                 "Run the same command again; finished work is kept."
@@ -149,14 +136,12 @@ class Rounds:
         self.progress.expect(tasks)
         return tasks
 
-    def _round(self, tasks: list[Task]) -> None:
+    def _round(self, tasks: list[Task], sweeps: Iterable[Sweep]) -> None:
         """Run tasks to their end, and publish each sweep as soon as its own are over."""
         self._submit(tasks)
         busy = {key for task in tasks for key in task.keys}
         waiting = {
-            name: busy & all_nodes([sweep]).keys()
-            for name, sweep in self.sweeps.items()
-            if not sweep.selection
+            sweep.name: busy & all_nodes([sweep]).keys() for sweep in sweeps if not sweep.selection
         }
         while self._submitted or waiting:
             for name in [name for name, keys in waiting.items() if not keys]:

@@ -2,14 +2,15 @@
 
 import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 
 from sweep.engine.graph.plan import Plan, make_plan, tasks_for
-from sweep.engine.graph.tasks import graph_of, record_request
-from sweep.engine.runtime.ingest import raise_for_bad_files, run_imports
+from sweep.engine.graph.tasks import all_nodes, graph_of, record_request
+from sweep.engine.runtime.input_files import read_inputs, run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
@@ -105,8 +106,10 @@ def _start(
             raise
         if latest.state == "stalled":
             _abandon(store, latest, "stalled")
-    if latest.uploads == "bad":
-        raise_for_bad_files([task for task in plan.tasks if task.is_import], store)
+    if latest.input_files == "bad":
+        # Decoding the files again here raises the error itself, with its type and every bad file.
+        decoded = (node for node in all_nodes(plan.outdated).values() if node.stage.is_input)
+        deque(read_inputs(list(decoded)), maxlen=0)
     raise_for_status(latest, store)
     return latest
 
@@ -115,7 +118,7 @@ def _handed_over(store: Store, run: str) -> Status | None:
     """A run's status once its files are checked, unless that has to wait for workers."""
     status = None
     for status in lock.follow(store, run):
-        if not status.uploads or (status.state != "starting" and not status.threads):
+        if not status.input_files or (status.state != "starting" and not status.threads):
             break
     return status
 
@@ -127,8 +130,7 @@ def _prepare(plan: Plan, status: Status) -> JobRef:
     for sweep in plan.outdated:
         record_request(store, sweep)
     # Not the plan's own tasks: it was made before this run held the store.
-    imports = [task for task in tasks_for(store, plan.outdated) if task.is_import]
-    run_imports(imports, store, status)
+    run_imports(tasks_for(store, plan.outdated), store, status)
     lock.stop_if_cancelled(store, status.run)
     return job_ref
 

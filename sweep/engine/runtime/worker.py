@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,6 @@ from sweep.engine.graph.stages import Node, Nodes, content_key
 from sweep.engine.graph.tasks import Task, block_path, graph_of, stored_inputs
 from sweep.engine.runtime.crash_isolation import Guard, attempt
 from sweep.engine.runtime.evaluate import Fetch, compute, compute_all, from_store
-from sweep.engine.runtime.ingest import delete_upload, with_upload
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError, cells_of
 from sweep.engine.runtime.thread_limit import one_thread_per_task
@@ -22,7 +21,7 @@ from sweep.engine.store import codec
 from sweep.engine.store.chunks import is_sound
 from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import Store
-from sweep.errors import DamageError, DataError, StoreError, SweepError
+from sweep.errors import DamageError, StoreError, SweepError
 
 _joining = threading.Lock()
 
@@ -34,8 +33,6 @@ class Report:
     errors: dict[str, str] = field(default_factory=dict)
     #: The single numbers of each point that did not, by key.
     numbers: dict[str, dict[str, float]] = field(default_factory=dict)
-    #: Why an upload could not be decoded.
-    bad_files: DataError | None = None
 
 
 def run_task(job_ref: JobRef, keys: str, is_pack: bool, *_: object) -> Report:
@@ -49,7 +46,7 @@ def run_task(job_ref: JobRef, keys: str, is_pack: bool, *_: object) -> Report:
         _repairing(job_ref, sources),
     ):
         start = time.perf_counter()
-        write = _write_pack if is_pack else _write_import if task.is_import else _write_block
+        write = _write_pack if is_pack else _write_block
         report = write(task, job_ref.store, from_store(job_ref.store, job_ref.run), guard)
     report.seconds = time.perf_counter() - start
     return report
@@ -141,20 +138,6 @@ def _write_block(task: Task, store: Store, fetch: Fetch, guard: Guard) -> Report
             blocks = [codec.encode(value) for value in compute_all(absent, fetch)]
         for node, data in zip(absent, blocks, strict=True):
             store.write(block_path(node), data)
-    return Report()
-
-
-def _write_import(task: Task, store: Store, fetch: Fetch, guard: Guard) -> Report:
-    try:
-        _write_block(replace(task, nodes=(with_upload(store, task.nodes[0]),)), store, fetch, guard)
-    except StageError as error:
-        if isinstance(cause := error.__cause__, DataError):
-            return Report(bad_files=type(cause).merged([cause]))  # A copy with no traceback.
-        raise
-    except DamageError:
-        delete_upload(store, task.nodes[0])  # Once it is absent, the driver says so.
-        raise
-    delete_upload(store, task.nodes[0])
     return Report()
 
 

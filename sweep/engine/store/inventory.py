@@ -10,6 +10,7 @@ from sweep.engine.store.manifests import RECORDS, Record, place_to_keep
 from sweep.engine.store.objects import (
     BLOCKS,
     CHUNKS,
+    DECODED,
     KEPT,
     MAPS,
     PACKS,
@@ -22,9 +23,8 @@ from sweep.errors import DamageError, StoreError
 
 JOBS = f"{WORK}/jobs"
 ATTEMPTS = f"{WORK}/attempts"
-UPLOADS = f"{WORK}/uploads"
 #: Folders whose contents are of use only to the run that wrote them.
-SCRATCH = STAGING, JOBS, ATTEMPTS, UPLOADS, PARTIAL
+SCRATCH = STAGING, JOBS, ATTEMPTS, DECODED, PARTIAL
 
 
 def intermediates(store: Store) -> dict[str, int]:
@@ -87,7 +87,7 @@ def separate_hard_links(store: Store) -> None:
 def tidy(store: Store) -> None:
     """Drop what earlier runs left half made. Only the holder of the store may call this."""
     finish_swaps(store)
-    for folder in (STAGING, JOBS, ATTEMPTS, UPLOADS):
+    for folder in (STAGING, JOBS, ATTEMPTS, DECODED):
         # A task of a cancelled run may still be writing there; the next run will get it.
         with suppress(StoreError):
             store.delete_folder(folder)

@@ -26,6 +26,8 @@ FORMAT_VERSION = 2
 WORK = "_work"
 BLOCKS = f"{WORK}/blocks"
 PACKS = f"{WORK}/packs"
+#: The blocks of `decoded` stages, which last only as long as the run that wrote them.
+DECODED = f"{WORK}/decoded"
 CHUNKS = f"{WORK}/chunks"
 MAPS = f"{WORK}/maps"
 PARTIAL = f"{WORK}/partial"

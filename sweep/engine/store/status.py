@@ -34,8 +34,8 @@ class Status:
     dashboard: str = ""
     threads: int = 0
     seconds_left: float | None = None
-    #: What workers make of the files that the submitter copied for them; "" if all are good.
-    uploads: Literal["", "unchecked", "bad"] = ""
+    #: What the workers have found on decoding the user's files; "" once all have proved good.
+    input_files: Literal["", "unchecked", "bad"] = ""
     stages: dict[str, StageProgress] = field(default_factory=dict)
     published: list[str] = field(default_factory=list)
     #: By sweep, settings and measure: the sum and count over the replicates computed so far.
