@@ -53,7 +53,7 @@ def down(profile: str) -> None:
 
 @cluster.command("list")
 def list_() -> None:
-    """List the clusters that are up, and dead ones that `down` has yet to clear away."""
+    """List the clusters that are up, and dead clusters that `down` can clear away."""
     from sweep.cli.terminal import console
     from sweep.clusters.daemon import client
     from sweep.clusters.daemon.state import ClusterDir
@@ -95,7 +95,7 @@ _with_certificate = click.option(
 @_with_certificate
 @click.option("--host", required=True, help="The address to listen at.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8786, show_default=True)
-@click.option("--dashboard", default="127.0.0.1:8787", show_default=True, help="It has no login.")
+@click.option("--dashboard", default="127.0.0.1:8787", show_default=True, help="Its address.")
 def scheduler(certificate: str, host: str, port: int, dashboard: str) -> None:
     """Run a scheduler that requires TLS, until it is interrupted."""
     from sweep.clusters import servers
@@ -106,9 +106,9 @@ def scheduler(certificate: str, host: str, port: int, dashboard: str) -> None:
 @cluster.command()
 @click.argument("address")
 @_with_certificate
-@click.option("--nthreads", type=click.IntRange(1), help="Each is a process. Default: the cores.")
-@click.option("--memory-limit", metavar="SIZE", help="For all of them. Default: the machine's.")
-@click.option("--name", help="Default: this machine's.")
+@click.option("--nthreads", type=click.IntRange(1), help="How many workers. Default: one a core.")
+@click.option("--memory-limit", metavar="SIZE", help="Shared by the workers. Default: all memory.")
+@click.option("--name", help="Default: this machine's name.")
 @click.option("--lifetime", type=float, help="Seconds after which to retire.")
 @click.option("--death-timeout", default=60.0, help="Seconds to wait for the scheduler.")
 @click.option("--local-directory", hidden=True, expose_value=False)  # dask-jobqueue may pass it.
@@ -121,7 +121,7 @@ def worker(
     lifetime: float | None,
     death_timeout: float,
 ) -> None:
-    """Run workers for the scheduler at ADDRESS, until it goes or they are interrupted."""
+    """Run workers for the scheduler at ADDRESS, until it stops or they are interrupted."""
     from sweep.clusters import processes
 
     def work() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import time
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -71,13 +70,6 @@ def run(detach: bool, **given: Any) -> None:
 
     PIPELINE is a YAML file or a bundled name. Running again resumes, retries or extends.
     """
-    from sweep.clusters.daemon.spawning import spare_daemon
-
-    with nullcontext() if given["cluster"] else spare_daemon():
-        _run(detach, **given)
-
-
-def _run(detach: bool, **given: Any) -> None:
     import shlex
     import warnings
 

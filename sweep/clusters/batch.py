@@ -1,4 +1,4 @@
-"""Workers as SLURM or PBS jobs, by dask-jobqueue. They come and go with the work."""
+"""Workers as SLURM or PBS jobs, which dask-jobqueue submits and cancels as the work demands."""
 
 import getpass
 import logging
@@ -14,6 +14,7 @@ from distributed import Adaptive
 
 from sweep.clusters import profiles
 from sweep.clusters.daemon.state import ClusterDir
+from sweep.clusters.dashboard import DashboardScheduler
 from sweep.clusters.managers import Manager, call
 from sweep.errors import ClusterError
 
@@ -42,12 +43,15 @@ def sets_memory(directives: list[str]) -> bool:
 
 
 def job_class(profile: profiles.Batch) -> Any:
-    if profile.kind == "pbs":
-        return PBSJob
+    base: Any = PBSJob if profile.kind == "pbs" else SLURMJob
 
-    class Job(SLURMJob):
-        # On the default cluster, the same number is another job.
-        cancel_command = shlex.join(["scancel", *profile.cluster_options])
+    class Job(base):  # type: ignore[misc]
+        # Without these options, scancel would cancel the default cluster's job of that number.
+        cancel_command = shlex.join([base.cancel_command, *profile.cluster_options])
+
+        def __init__(self, *arguments: Any, security: object = None, **options: Any) -> None:
+            """Drop `security`, whose paths dask-jobqueue would write into the script unquoted."""
+            super().__init__(*arguments, **options)
 
     return Job
 
@@ -55,7 +59,7 @@ def job_class(profile: profiles.Batch) -> Any:
 def job_options(profile: profiles.Batch, directory: ClusterDir) -> dict[str, Any]:
     """dask-jobqueue's options for a job of workers. It quotes nothing, so all is quoted here."""
     is_slurm = profile.kind == "slurm"
-    # A directive cannot hold every path, so the shell opens the log.
+    # A directive cannot hold a path with special characters, so the shell opens the log.
     silence = ["--output=/dev/null"] if is_slurm else ["-j oe", "-o /dev/null"]
     job_id = "SLURM_JOB_ID" if is_slurm else "PBS_JOBID"
     log = f'{shlex.quote(str(directory.path))}/job-"${job_id}".log'
@@ -69,7 +73,8 @@ def job_options(profile: profiles.Batch, directory: ClusterDir) -> dict[str, Any
         "job_extra_directives": [*silence, *profile.directives],
         "job_directives_skip": [*own_memory, *profile.skip_directives],
         "job_script_prologue": [f"exec >>{log} 2>&1", *profile.setup],
-        # dask-jobqueue replaces a job only if it counts as one worker. The command splits it.
+        # dask-jobqueue replaces an ended job only if the job counts as one worker. Our worker
+        # command then starts a process for every core.
         "processes": 1,
         "cores": profile.workers,
         "memory": profile.workers * profile.memory,
@@ -83,7 +88,8 @@ def job_options(profile: profiles.Batch, directory: ClusterDir) -> dict[str, Any
 
 
 class Batch(Manager[profiles.Batch]):
-    #: Jobs that have ended in a row without bringing a worker. Until one has, the first is fatal.
+    #: How many jobs in a row have ended before their workers joined. The count starts one short of
+    #: the limit, so that a failure of the very first job is reported at once.
     _failures = _MAX_FAILURES - 1
     _adaptive: Adaptive | None = None
 
@@ -92,12 +98,13 @@ class Batch(Manager[profiles.Batch]):
         self.queued(self.directory.name)  # Fails plainly where there is no such batch system.
         scheduler = self._secure_scheduler(profile.interface, socket.gethostname())
         self._arrived: set[str] = set()
-        self._cluster = _Cluster(
+        self._cluster = JobQueueCluster(
             job_cls=job_class(profile),
+            scheduler_cls=DashboardScheduler,
             scheduler_options=scheduler,
             security=scheduler["security"],
-            protocol="",  # The address says it.
-            interface="",  # Workers take the one that leads to the scheduler.
+            protocol="",  # The scheduler's address already names the protocol.
+            interface="",  # Workers use the interface that leads to the scheduler.
             silence_logs=logging.WARNING,
             **job_options(profile, self.directory),
         )
@@ -154,7 +161,7 @@ class Batch(Manager[profiles.Batch]):
         return re.findall(r"(?<!\S)(?<!CLUSTER: )\d+", listing)
 
     def cancel(self, name: str) -> None:
-        # A job may end by itself in between; and where there is no queue, nothing was submitted.
+        # Errors are harmless here: the job has ended by itself, or there is no batch system.
         with suppress(ClusterError):
             if jobs := self.queued(name):
                 call(*shlex.split(job_class(self.profile).cancel_command), *jobs)
@@ -166,11 +173,6 @@ class Batch(Manager[profiles.Batch]):
         return ClusterError(
             f"job {job} ended before {event}: {cause}. Check {self.profile.source}."
         )
-
-
-class _Cluster(JobQueueCluster):
-    def _get_worker_security(self, security: object) -> None:
-        """dask-jobqueue would write the certificate's path into job scripts unquoted."""
 
 
 def _job_of(worker_name: str) -> str:

@@ -1,29 +1,36 @@
 """The dashboard of a scheduler that we start: our Sweeps page, and Dask's read-only pages.
 
-It has no login, so nothing that it serves may act on the cluster.
+Any user of the machine can reach its port, so every address begins with a secret, as in
+http://127.0.0.1:8787/SECRET/status. The secret is in the path and not in a cookie, because a
+browser would send a cookie to other users' ports too.
 """
 
 import asyncio
 import json
+import secrets
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from distributed import Scheduler, SchedulerPlugin
+from distributed import Scheduler
 from tornado import web
 from tornado.httputil import HTTPServerRequest
+from tornado.ioloop import IOLoop
 from tornado.iostream import StreamClosedError
+from tornado.routing import Router
 
+from sweep.engine.runtime.executors import HANDING_OVER
 from sweep.engine.runtime.job import JobRef
 from sweep.engine.store import lock
 from sweep.engine.store.status import State, Status
-from sweep.errors import StoreError
+from sweep.errors import ClusterError, StoreError
 
-#: Dask's plain routes, without its proxy to the workers and its API, which retires them.
+#: Dask's plain routes. Its proxy and its API are left out, since they can act on the workers.
 ROUTES = [
     "distributed.http.scheduler.prometheus",
     "distributed.http.scheduler.info",
@@ -32,23 +39,44 @@ ROUTES = [
     "distributed.http.statics",
 ]
 
+# Dask's Bokeh pages are listed by name, so that we never serve a new one that we have not read.
+# Opening its Hardware page, for example, runs benchmarks on every worker.
+_PAGES = ["status", "workers", "tasks", "system", "profile", "graph"]
+_PLOTS = [
+    "exceptions",
+    "individual-task-stream",
+    "individual-progress",
+    "individual-group-progress",
+    "individual-workers-memory",
+    "individual-cpu",
+    "individual-compute-time-per-key",
+    "individual-scheduler-system",
+]
+
 _RUNS_SHOWN = 20
 _CLOSE_SECONDS = 3
 
-#: The latest runs that this scheduler was given, oldest first, each as it was last seen.
+#: The last known status of this scheduler's latest runs, oldest first.
 _followed: dict[JobRef, Status] = {}
 _open_pages: set[web.RequestHandler] = set()
 _closing = threading.Event()
+#: Set once the end of every run is recorded, so that open pages can show it.
+_closed = threading.Event()
 
 
 def follow(job_ref: JobRef, status: Status) -> None:
+    """Add a run that is about to start here. A scheduler that is stopping refuses it."""
     _followed[job_ref] = status
+    # Checked second, so that a stop that begins at this moment cannot miss an accepted run.
+    if HANDING_OVER.is_set() or _closing.is_set():
+        del _followed[job_ref]
+        raise ClusterError("the scheduler is about to stop. Run the command again.")
     for old in list(_followed)[:-_RUNS_SHOWN]:
         del _followed[old]
 
 
 def latest() -> dict[JobRef, Status]:
-    """The status of each followed run, or the last that its store had."""
+    """The status of every followed run. If a store cannot be read, its last status is kept."""
     for job_ref, known in list(_followed.items()):
         if not known.is_over or known.state == "stalled":
             with suppress(StoreError):
@@ -58,35 +86,58 @@ def latest() -> dict[JobRef, Status]:
 
 def close(state: State, error: str = "") -> None:
     """Before the scheduler exits, end its unfinished runs in `state`, and tell open pages."""
+    _closing.set()
     for job_ref, status in latest().items():
         if not status.is_over:
             lock.record_end(job_ref.store, status, state, error)
-    _closing.set()
+    _closed.set()
     deadline = time.monotonic() + _CLOSE_SECONDS
     while _open_pages and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
-class Pages(SchedulerPlugin):
-    async def start(self, scheduler: Scheduler) -> None:
-        scheduler.get_task_stream()  # Starts recording, for a dashboard that is opened later.
-        site = scheduler.http_application
-        # A web site whose own name was pointed at loopback must not read the pages.
-        site.add_handlers(r"(?!(127\.0\.0\.1|localhost)$).*", [(".*", _Forbidden)])
-        site.add_handlers(
-            ".*",
-            [
-                ("/", web.RedirectHandler, {"url": "status"}),
-                ("/sweeps", _SweepsPage),
-                ("/sweeps/updates", _SweepsUpdates),
-            ],
+class DashboardScheduler(Scheduler):
+    """A scheduler whose HTTP server answers only requests that hold `dashboard_secret`."""
+
+    def __init__(self, **options: Any) -> None:
+        self.dashboard_secret = secrets.token_hex(16)
+        super().__init__(**options | {"dashboard": False})
+        self.get_task_stream()  # Start recording now, since the dashboard may be opened later.
+
+    def start_http_server(self, routes: list[Any], *arguments: Any, **options: Any) -> None:
+        super().start_http_server([], *arguments, **options)
+        ours = [
+            ("/", web.RedirectHandler, {"url": "status"}),
+            ("/sweeps", _SweepsPage),
+            ("/sweeps/updates", _SweepsUpdates),
+        ]
+        site = _Site([*ours, *routes, (".*", _LazyBokehPages(self))], secret=self.dashboard_secret)
+        self.http_server.request_callback = site
+
+
+class _Site(web.Application):
+    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
+        """Every request passes through here, including those that open a websocket."""
+        secret = self.settings["secret"]
+        has_secret = secrets.compare_digest(
+            request.path[1 : len(secret) + 1].encode(), secret.encode()
         )
-        site.add_application(_LazyBokehPages(scheduler=scheduler))
+        # The pages' links are all relative, so neither the pages nor their logs need the secret.
+        request.path = request.path.removeprefix(f"/{secret}")
+        request.uri = (request.uri or "").removeprefix(f"/{secret}")
+        # The second test turns away a web site whose own name was pointed at loopback.
+        if not has_secret or request.host_name not in ("127.0.0.1", "localhost"):
+            return self.get_handler_delegate(request, _Forbidden)
+        return super().find_handler(request, **kwargs)
 
 
 class _Forbidden(web.RequestHandler):
     def prepare(self) -> None:
-        raise web.HTTPError(403)
+        self.set_status(403)
+        self.finish(
+            "This dashboard is private. Open the whole link that sweep run or sweep status "
+            "prints, at 127.0.0.1 or localhost."
+        )
 
 
 class _SweepsPage(web.RequestHandler):
@@ -107,7 +158,7 @@ class _SweepsPage(web.RequestHandler):
 
 
 class _SweepsUpdates(_SweepsPage):
-    """Server-sent events. A page that polled would miss a run's end, as its cluster ends too."""
+    """Server-sent events. Polling would miss the end of a run, because the cluster stops then."""
 
     async def get(self) -> None:
         self.set_header("Content-Type", "text/event-stream")
@@ -115,7 +166,7 @@ class _SweepsUpdates(_SweepsPage):
         try:
             is_last = False
             while not is_last:
-                is_last = await asyncio.to_thread(_closing.wait, 1)
+                is_last = await asyncio.to_thread(_closed.wait, 1)
                 self.write(f"data: {json.dumps(await self._html())}\n\n")
                 await self.flush()
         except StreamClosedError:
@@ -124,14 +175,26 @@ class _SweepsUpdates(_SweepsPage):
             _open_pages.remove(self)
 
 
-class _LazyBokehPages(web.Application):
-    """Importing Bokeh takes half a second, so it waits until one of its pages is asked for."""
+@dataclass
+class _LazyBokehPages(Router):
+    """Importing Bokeh takes half a second, so it is put off until a Bokeh page is requested."""
+
+    scheduler: Scheduler
 
     @cached_property
-    def _pages(self) -> web.Application:
-        from sweep.clusters.bokeh_pages import serve
+    def _site(self) -> web.Application:
+        from distributed.dashboard.core import BokehApplication
+        from distributed.dashboard.scheduler import applications, template_variables
 
-        return serve(self.settings["scheduler"])
+        pages = {f"/{name}": applications[f"/{name}"] for name in _PAGES + _PLOTS}
+        plots = [
+            plot for plot in template_variables(self.scheduler)["plots"] if plot["url"] in _PLOTS
+        ]
+        menu = {"pages": ["sweeps", *_PAGES, "info"], "plots": plots}
+        site = BokehApplication(pages, self.scheduler, template_variables=menu)
+        site.initialize(IOLoop.current())
+        site.start()
+        return cast(web.Application, site)
 
-    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        return self._pages.find_handler(request, **kwargs)
+    def find_handler(self, request: HTTPServerRequest, **_: Any) -> Any:
+        return self._site.find_handler(request)

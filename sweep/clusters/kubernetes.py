@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from sweep.clusters import profiles
-from sweep.clusters.connection import Endpoint, connect
+from sweep.clusters.connection import connect
 from sweep.clusters.managers import Manager, call
 from sweep.errors import ClusterError
 
@@ -82,7 +82,7 @@ class Kubernetes(Manager[profiles.Kubernetes]):
     def start(self) -> None:
         name = self.directory.name
         items = resources(self.profile, name, self.directory.certificate.read_text())
-        # Not `apply`, which would copy the key into an annotation.
+        # `kubectl apply` would copy the key into an annotation.
         listed = {"apiVersion": "v1", "kind": "List", "items": items}
         call(*self._kubectl, "create", "--filename=-", feed=json.dumps(listed))
         deadline = time.monotonic() + _START_SECONDS
@@ -108,7 +108,7 @@ class Kubernetes(Manager[profiles.Kubernetes]):
         if (endpoint := self.directory.endpoint()) and self._is_query_due():
             with suppress(ClusterError, OSError), connect(endpoint) as cluster:
                 return cluster.has_active_run()
-        return True  # Losing touch with a run is no reason to end it.
+        return True  # A run that cannot be reached may still be going.
 
     def release(self) -> None:
         name = self.directory.name
@@ -133,8 +133,13 @@ class Kubernetes(Manager[profiles.Kubernetes]):
             pairs = re.findall(r"Forwarding from (\S+) -> (\d+)", log.read_text())
             if len(near := {int(far): address for address, far in pairs}) == 2:
                 address, link = f"tls://{near[_PORT]}", f"http://{near[_DASHBOARD_PORT]}/status"
-                endpoint = Endpoint(address, str(self.directory.certificate), dashboard=link)
-                self.directory.set_endpoint(endpoint)
+                try:
+                    with connect(self._endpoint(address, link)) as cluster:
+                        link, _ = cluster.dashboard_link()  # Only the scheduler knows the secret.
+                except (ClusterError, OSError):
+                    self._tunnel.terminate()
+                    break
+                self.directory.set_endpoint(self._endpoint(address, link))
                 return True
             time.sleep(0.05)
         return False

@@ -1,9 +1,9 @@
-"""From what the user gave (a client, a profile, an address, or nothing) to a cluster."""
+"""Turn the user's choice (a client, a profile, an address or nothing) into a running cluster."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,9 @@ from sweep.errors import SpecError
 if TYPE_CHECKING:
     from distributed import Client
 
+    from sweep.engine.runtime.job import JobRef
     from sweep.engine.runtime.submit import OpenCluster, StartDriver
+    from sweep.engine.store.status import Status
 
     Choice = Client | str | os.PathLike[str] | None
 
@@ -40,8 +42,9 @@ def prepare(
 ) -> OpenCluster:
     """Check a choice of cluster, and return a function that starts it or connects to it.
 
-    A cluster that is started stops with its block, or with its run if that is detached. Dask's
-    performance report on the block is saved as `report`.
+    That function gives a context manager. A cluster that it starts is stopped when the `with`
+    block ends, or when the run ends if the run is detached. Dask's performance report is saved as
+    `report`.
     """
     choice = _resolve(cluster, workers)
     if report and detach:
@@ -49,23 +52,31 @@ def prepare(
     if report and (report.is_dir() or not os.access(report.parent, os.W_OK)):
         raise SpecError(f"{report}: cannot write a file there. Name one in a folder that exists.")
 
-    def reach() -> AbstractContextManager[Connection | client.DaemonClient]:
+    def reach() -> AbstractContextManager[Connection | client.OwnCluster]:
         if isinstance(choice, Connection):
             return nullcontext(choice)
         if isinstance(choice, profiles.Existing):
             return connect(Endpoint.of(choice))
-        if cluster is not None and (endpoint := client.kept(choice)):
-            return connect(endpoint)
+        if cluster is not None and (kept := client.kept(choice)):
+            return nullcontext(kept)
         directory = ClusterDir.for_one_run(choice)
         return client.start(choice, directory, "run" if detach else "submitter")
 
     @contextmanager
     def start() -> Iterator[StartDriver]:
         with reach() as reached:
-            since = reached.start_recording() if report else {}
-            yield reached.start_driver
+
+            def start_driver(
+                job_ref: JobRef, status: Status, meanwhile: Callable[[], None]
+            ) -> None:
+                reached.ask(lambda connection: connection.start_driver(job_ref, status))
+                meanwhile()
+
+            since = reached.ask(Connection.start_recording) if report else {}
+            yield start_driver
             if report:
-                report.write_text(reached.performance_report(since), encoding="utf-8")
+                html = reached.ask(lambda connection: connection.performance_report(since))
+                report.write_text(html, encoding="utf-8")
 
     return start
 

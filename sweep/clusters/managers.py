@@ -1,4 +1,4 @@
-"""What differs between the kinds of cluster that we start, and the simplest of them."""
+"""A manager starts, watches and frees one kind of cluster. The local manager is here too."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
 import dask
-from distributed import Nanny, Scheduler, SpecCluster
+from distributed import Nanny, SpecCluster
 from distributed.utils import get_ip_interface
 
 from sweep.clusters import profiles, servers, tls
-from sweep.clusters.connection import Endpoint, has_active_run, loopback_link
+from sweep.clusters.connection import Endpoint, dashboard_link, has_active_run
 from sweep.clusters.daemon.state import ClusterDir
+from sweep.clusters.dashboard import DashboardScheduler
 from sweep.errors import ClusterError
 
 _QUERY_SECONDS = 5
@@ -45,14 +46,14 @@ class Manager(ABC, Generic[AnyProfile]):
         return has_active_run()
 
     def is_alive(self) -> bool:
-        """One that was started on another machine is taken to be."""
+        """Whether the daemon runs. A daemon on another machine is assumed to be running."""
         return bool(self.directory.daemon()) or self.directory.machine() != socket.gethostname()
 
     def release(self) -> None:
         """Free whatever would outlive the daemon, however far `start` got."""
 
     def _is_query_due(self) -> bool:
-        """Rate-limits queries to services that other users share."""
+        """Limit the rate of queries to services that other users share."""
         if time.monotonic() < self._next_query:
             return False
         self._next_query = time.monotonic() + _QUERY_SECONDS
@@ -67,14 +68,18 @@ class Manager(ABC, Generic[AnyProfile]):
 
     def _publish_endpoint(self, *, via: str = "") -> None:
         scheduler = self._cluster.scheduler
-        link = loopback_link(scheduler, via)
-        certificate = str(self.directory.certificate)
-        self.directory.set_endpoint(Endpoint(scheduler.address, certificate, dashboard=link))
+        link, _ = dashboard_link(dask_scheduler=scheduler, via=via)
+        self.directory.set_endpoint(self._endpoint(scheduler.address, link))
+
+    def _endpoint(self, address: str, link: str) -> Endpoint:
+        certificate, folder = str(self.directory.certificate), str(self.directory.path)
+        return Endpoint(address, certificate, dashboard=link, folder=folder)
 
 
 class Local(Manager[profiles.Local]):
     def start(self) -> None:
-        # Loopback never breaks, but Linux also drops a connection whose reader is busy for so long.
+        # Linux drops a connection whose reader is busy for longer than this time-out. A loopback
+        # connection cannot break, so the time-out can be very long.
         dask.config.update_defaults({"distributed": {"comm": {"timeouts": {"tcp": "24h"}}}})
         try:
             self._start()
@@ -87,10 +92,10 @@ class Local(Manager[profiles.Local]):
         scheduler = self._secure_scheduler(None, "127.0.0.1")
         worker = servers.worker_options(memory, scheduler["security"])
         worker.update(host="127.0.0.1", protocol="tls://")
-        # Not LocalCluster, which imports Bokeh before it starts anything.
+        # LocalCluster cannot be given our own scheduler class.
         self._cluster = SpecCluster(
             {index: {"cls": Nanny, "options": worker} for index in range(count)},
-            {"cls": Scheduler, "options": scheduler},
+            {"cls": DashboardScheduler, "options": scheduler},
             security=scheduler["security"],
             silence_logs=logging.WARNING,
         )

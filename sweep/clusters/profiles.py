@@ -1,4 +1,4 @@
-"""Profiles say where to compute. `cluster/` holds a commented one of each kind."""
+"""Profiles say where to compute. `cluster/` holds a commented example of every kind."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _slurm_cluster(directives: list[str]) -> str:
 
 Count = Annotated[int, Field(strict=True, ge=1, le=10_000)]
 Size = Annotated[int, BeforeValidator(to_bytes)]
-#: Safe wherever it is written: it is no option, and means nothing to a shell or a batch system.
+#: Text that is safe in any script: it cannot be taken for an option, and has no shell syntax.
 Word = Annotated[
     str, _matching(r"\w[\w.@:/,+=-]*", "one word of letters, digits and . @ : / , + -")
 ]
@@ -104,7 +104,7 @@ class Profile(BaseModel):
         return False
 
     def capacity(self) -> Capacity:
-        """The most that the cluster grows to."""
+        """The cluster's largest size."""
         raise NotImplementedError
 
 
@@ -147,7 +147,7 @@ class Remote(Profile):
 
     @property
     def python_command(self) -> str:
-        """For a shell. Without -P, a `sweep.py` in the working folder would hide the package."""
+        """Quoted for a shell. Without -P, a `sweep.py` in the working folder would be imported."""
         home, path = ("~/", self.python[2:]) if self.python[:2] == "~/" else ("", self.python)
         return f"{home}{shlex.quote(path)} -P"
 
@@ -243,7 +243,7 @@ KINDS: dict[str, type[Profile]] = {
 
 
 def find(cluster: str | os.PathLike[str]) -> Profile:
-    """The profile in a file (`.yaml` may be left off), or the one that an address stands for."""
+    """The profile in a file (`.yaml` may be left off), or a profile for a scheduler's address."""
     text = os.fspath(cluster)
     if re.fullmatch(r"\w+://.+|[^/]+:\d+", text):
         return validate(Existing, {"address": text}, lambda key: "cluster")

@@ -1,6 +1,6 @@
 """A scheduler that is itself a SLURM job, since login nodes end long processes.
 
-Shortly before its walltime, a job that has runs going queues its successor and leaves them to it.
+Shortly before its walltime, the job stops its runs and submits a new job, which resumes them.
 """
 
 import pickle
@@ -17,12 +17,15 @@ from sweep.clusters.batch import Batch, job_class, job_options, sets_memory, wor
 from sweep.clusters.connection import connect
 from sweep.clusters.daemon.state import ClusterDir
 from sweep.clusters.managers import call
+from sweep.engine.runtime.executors import HANDING_OVER
 from sweep.engine.runtime.job import JobRef
 from sweep.engine.store import lock
 from sweep.engine.store.status import Status
 from sweep.errors import ClusterError, StoreError, SweepError
 
 _MEMORY = "4G"
+#: How long to wait for a submitter, which may have died while it started its run.
+_SUBMITTER_SECONDS = 60
 #: sbatch's options that reserve GPUs, cores, memory or a whole node, each with its value.
 _WORKER_RESOURCES = re.compile(
     r"(?<!\S)(--(gres|gpu|tres|mem|cpus-per|ntasks-per-gpu)[\w-]*[= ]\s*\S+"
@@ -58,7 +61,7 @@ class _SchedulerJob(Batch):
         return self.directory.path / "handover.pickle"
 
     def _take_queued_runs(self) -> Iterator[tuple[JobRef, Status]]:
-        """The runs that a job left, but for any that were since cancelled or taken over."""
+        """The runs that the previous job left, except any that were cancelled or replaced since."""
         job_refs = []
         with suppress(FileNotFoundError):
             job_refs = pickle.loads(self._handover_file.read_bytes())
@@ -81,7 +84,7 @@ class _SchedulerJob(Batch):
 
 
 class JobSubmitter(_SchedulerJob):
-    """The submitter's side."""
+    """Submits the scheduler's first job, from the daemon on the submitter's machine."""
 
     def start(self) -> None:
         self._job = self._submit()
@@ -93,7 +96,7 @@ class JobSubmitter(_SchedulerJob):
         if self.directory.lifetime() != "submitter":
             processes.exit_now()  # The job looks after itself from here on.
         if self.directory.endpoint() is None:
-            self._check("the run did")
+            self._check("the run ended")
 
     def is_alive(self) -> bool:
         try:
@@ -111,7 +114,7 @@ class JobSubmitter(_SchedulerJob):
 
 
 class JobScheduler(_SchedulerJob):
-    """The job's side."""
+    """Runs the scheduler, inside its job."""
 
     def start(self) -> None:
         self._deadline = time.monotonic() + working_seconds(str(self.profile.scheduler_walltime))
@@ -129,22 +132,33 @@ class JobScheduler(_SchedulerJob):
         super().poll()
         if time.monotonic() < self._deadline:
             return
-        self.directory.set_endpoint(None)
-        self.release()
-        going = {job_ref: s for job_ref, s in dashboard.latest().items() if not s.is_over}
-        if not going and self.directory.lifetime() != "submitter":
+        self.directory.set_endpoint(None)  # New submitters now wait for the next job.
+        # Every driver records its own run as queued, or as ended if it finishes first. If this
+        # thread recorded "queued", it could overwrite the end of a run.
+        HANDING_OVER.set()
+        self._wait_for_submitters()
+        while self.is_busy():
+            time.sleep(0.05)
+        Batch.release(self)
+        queued = [job_ref for job_ref, s in dashboard.latest().items() if s.state == "queued"]
+        if not queued and self.directory.lifetime() != "submitter":
             raise ClusterError("the scheduler's job reached its walltime.")
-        for job_ref, status in going.items():
-            lock.record(job_ref.store, replace(status, state="queued", threads=0))
-        self._handover_file.write_bytes(pickle.dumps(list(going)))
+        self._handover_file.write_bytes(pickle.dumps(queued))
         self._submit()
         processes.exit_now()
+
+    def _wait_for_submitters(self) -> None:
+        """Let submitters whose runs were accepted start their drivers and release their stores."""
+        deadline = time.monotonic() + _SUBMITTER_SECONDS
+        for job_ref in dashboard.latest():
+            marker = f"{lock.MARKERS}/{job_ref.run}.submitter"
+            with suppress(StoreError):
+                while job_ref.store.exists(marker) and time.monotonic() < deadline:
+                    time.sleep(0.1)
 
     def _resume(self, job_ref: JobRef, status: Status) -> None:
         endpoint = self.directory.endpoint()
         assert endpoint
-        # Left in place, the last job's marker would have the run cancelled as a dead one.
-        job_ref.store.delete(f"{lock.MARKERS}/{job_ref.run}.driver")
         with lock.claim(job_ref.store, status), connect(endpoint) as cluster:
             lock.record(job_ref.store, status)
             cluster.start_driver(job_ref, status)

@@ -1,4 +1,4 @@
-"""How every scheduler and worker that we start is set up, whichever manager starts it."""
+"""The settings of every scheduler and worker that we start, on any kind of cluster."""
 
 import asyncio
 import json
@@ -11,9 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 import dask
-from distributed import Nanny, Scheduler, Security
+from distributed import Nanny, Security, Worker
 
 from sweep.clusters import dashboard, processes, tls
+from sweep.clusters.connection import dashboard_link
 from sweep.errors import ClusterError
 
 LOOPBACK = "127.0.0.1:0"
@@ -25,12 +26,12 @@ _DEFAULTS = {
         # A stage that holds the GIL stops its worker's heartbeats, and so does a laptop's sleep.
         # A dead worker or a broken link is still noticed, as its connection closes.
         "worker-ttl": None,
-        # No task waits behind a long one while another worker is free.
+        # Give a worker one task at a time, so that no task waits while another worker is free.
         "worker-saturation": 1.0,
         "active-memory-manager": {"start": False},  # Tasks' values are a few bytes.
     },
     "worker": {
-        "multiprocessing-method": None,  # The process's own, which `prepare_workers` has set.
+        "multiprocessing-method": None,  # Use the method that `prepare_workers` has set.
         # Results are in the store. With nothing to spill, a paused worker would never resume.
         "memory": {"target": False, "spill": False, "pause": False, "monitor-interval": "500ms"},
         "profile": {"interval": "100ms"},
@@ -43,14 +44,13 @@ _DEFAULTS = {
 
 
 def configure() -> None:
-    """The user's own Dask configuration overrides the defaults, but not the rest."""
+    """Set up Dask. The user's configuration overrides `_DEFAULTS`, but not the routes served."""
     dask.config.update_defaults({"distributed": _DEFAULTS})
-    # Bokeh's own setting overrides Dask's, and alone allows any port, as a tunnel needs.
+    # A tunnel may use any port. Bokeh's own setting can allow that, and Dask's cannot.
     os.environ["BOKEH_ALLOW_WS_ORIGIN"] = "127.0.0.1,localhost"
     dask.config.set(
         {
             "distributed.scheduler.http.routes": dashboard.ROUTES,
-            "distributed.worker.http.routes": [],
             "temporary-directory": processes.scratch(),
         }
     )
@@ -62,19 +62,22 @@ def scheduler_options(host: str, security: Security) -> dict[str, Any]:
         "port": 0,
         "protocol": "tls://",
         "security": security,
-        "dashboard": False,
         "dashboard_address": LOOPBACK,
-        "plugins": [dashboard.Pages()],
     }
 
 
+class _WorkerWithoutHttp(Worker):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Open no HTTP port. Nothing needs one, and other users of the machine could read it."""
+
+
 def worker_options(memory: int, security: Security) -> dict[str, Any]:
-    """One thread a process: a crash then takes one task with it, and the GIL is not shared."""
+    """A worker has one thread, so a crash loses only one task, and tasks do not share the GIL."""
     return {
         "nthreads": 1,
         "memory_limit": memory,
         "security": security,
-        "dashboard_address": LOOPBACK,
+        "worker_class": _WorkerWithoutHttp,
     }
 
 
@@ -84,7 +87,12 @@ def run_scheduler(host: str, port: int, certificate: str, dashboard_address: str
     options.update(port=port, dashboard_address=dashboard_address)
 
     async def serve() -> None:
-        scheduler = await Scheduler(**options)
+        scheduler = await dashboard.DashboardScheduler(**options)
+        if sys.stdout.isatty():  # The link holds the secret, and others may be able to read a log.
+            fallback = f"http://127.0.0.1:{scheduler.http_server.port}/status"
+            print(
+                "Dashboard:", dashboard_link("", fallback, dask_scheduler=scheduler)[0], flush=True
+            )
         await _first_of(scheduler.finished())
         await asyncio.to_thread(dashboard.close, "stalled")
 
@@ -103,8 +111,8 @@ def run_workers(
 ) -> None:
     """Work until signalled, the scheduler goes, or `lifetime` seconds are over.
 
-    A certificate of "-" comes as a line of JSON on standard input, and the workers then also
-    stop when that closes.
+    If `certificate` is "-", the certificate is read as a line of JSON from standard input. The
+    workers then also stop when standard input closes.
     """
     is_piped = certificate == "-"
     security = tls.security(json.loads(sys.stdin.readline()) if is_piped else certificate)

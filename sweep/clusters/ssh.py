@@ -12,12 +12,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from distributed import Scheduler, SpecCluster
+from distributed import SpecCluster
 from distributed.deploy.spec import ProcessInterface
 from distributed.utils import get_ip
 
 from sweep.clusters import profiles
 from sweep.clusters.daemon.state import ClusterDir
+from sweep.clusters.dashboard import DashboardScheduler
 from sweep.clusters.managers import Manager, call
 from sweep.errors import ClusterError
 
@@ -32,7 +33,7 @@ class Ssh(Manager[profiles.Ssh]):
         }
         self._cluster = SpecCluster(
             workers,
-            {"cls": Scheduler, "options": scheduler},
+            {"cls": DashboardScheduler, "options": scheduler},
             security=scheduler["security"],
             silence_logs=logging.WARNING,
         )
@@ -55,7 +56,7 @@ class Ssh(Manager[profiles.Ssh]):
             session.open()
 
     def _own_address(self) -> str:
-        """This machine's address on the way to the hosts."""
+        """The address at which the hosts can reach this machine."""
         for host in self.profile.hosts:
             lines = call(*_ssh(self.profile), "-G", "--", host).splitlines()
             name = next(line for line in lines if line.startswith("hostname ")).split()[1]
@@ -65,7 +66,7 @@ class Ssh(Manager[profiles.Ssh]):
 
 
 class _Session(ProcessInterface):
-    """One host's workers. They stop when this process's end of their input closes."""
+    """An ssh session that runs one host's workers. They stop when the session's input closes."""
 
     def __init__(self, scheduler: str, name: str, host: str, directory: ClusterDir) -> None:
         ProcessInterface.__init__(self)
@@ -86,7 +87,7 @@ class _Session(ProcessInterface):
                 stderr=log,
                 bufsize=0,
             )
-        # The shell reads one line and no more, which leaves the key for the workers.
+        # The shell reads only the first line, so the workers can read the key from the second.
         key = json.dumps(self.directory.certificate.read_text())
         assert self.process.stdin
         with suppress(BrokenPipeError):
@@ -105,6 +106,6 @@ class _Session(ProcessInterface):
 
 
 def _ssh(profile: profiles.Ssh) -> list[str]:
-    # Of two values for an option, ssh takes the first.
+    # If an option is given twice, ssh takes the first value, so the user's options win.
     options = [*profile.ssh_options, "BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10"]
     return ["ssh", "-T", *(f"-o{option}" for option in options)]

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shlex
 import shutil
 import subprocess
@@ -57,10 +58,22 @@ class User:
     def run(self, *command, fails=False):
         """All that a command printed."""
         log = f"command-{len(self._started)}.log"
-        code = self.start(*command, log=log).wait(PATIENCE_SECONDS)
-        output = (self.folder / log).read_text()
-        assert bool(code) == fails, output
+        process = self.start(*command, log=log)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(PATIENCE_SECONDS)
+        output, code = (self.folder / log).read_text(), process.returncode
+        if code is None or bool(code) != fails:
+            logs = self._logs(".local/**/*.log")
+            pytest.fail(f"{command} ended with {code}:\n{output}\n{logs}", pytrace=False)
         return output
+
+    def _logs(self, pattern):
+        return "\n".join(f"{path}:\n{path.read_text()}" for path in self.folder.glob(pattern))
+
+    @staticmethod
+    def site(printed):
+        """The dashboard's address in a command's output, up to and including its secret."""
+        return (found := re.search(r"http://[\d.:]+/\w+(?=/status)", printed)) and found[0]
 
     def sweep(self, *arguments):
         return self.run(*SWEEP, *arguments)
@@ -117,8 +130,7 @@ class User:
     def wait_for(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not (value := condition()):
-            logs = self.folder.glob("**/*log")
-            assert time.monotonic() < deadline, "\n".join(f"{p}:\n{p.read_text()}" for p in logs)
+            assert time.monotonic() < deadline, self._logs("**/*log")
             time.sleep(0.1)
         return value
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import requests
 
 import sweep
 from sweep.clusters import batch, kubernetes, profiles
@@ -95,7 +96,10 @@ def test_jobs_sent_to_another_slurm_cluster_are_found_and_cancelled_there(
 
 def test_a_detached_sweep_through_kubectl(user, assert_as_local):
     user.program("kubectl", KUBECTL)
-    user.sweep("run", user.toy(), "--cluster", user.write("pods.yaml", **PODS), "--detach")
+    profile = user.write("pods.yaml", **PODS)
+    site = user.site(user.sweep("run", user.gated_toy(), "--cluster", profile, "--detach"))
+    assert "toy.zarr" in requests.get(f"{site}/sweeps").text
+    (user.folder / "gate").unlink()
     user.wait_until_all_is_gone()
     assert_as_local(sweep.open(user.folder / "toy.zarr"), user.folder / "toy.yaml")
 

@@ -129,6 +129,7 @@ def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
 
     submitted = desk.sweep(*command, "--store", "s3://bucket/out.zarr", "--detach")
     assert "ssh -N -L 8787:127.0.0.1:8787 head" in submitted
+    secret = desk.site(submitted).rpartition("/")[2]
     desk.sweep("status", "s3://bucket/out.zarr", "--watch")
     assert_as_local(desk.fetch("s3://bucket/out.zarr"), desk.folder / "both.yaml")
 
@@ -138,6 +139,7 @@ def test_tls_and_s3_with_no_shared_disk(lab, assert_as_local):
     logs = [path for host in hosts for path in host.folder.glob("*log")]
     for path in (desk.folder / "bucket", head.folder / "tasks", *logs):
         assert SECRET.encode() not in path.read_bytes()
+        assert path.parent == desk.folder or secret.encode() not in path.read_bytes()
         assert key.splitlines()[-3].encode() not in path.read_bytes()
 
     # Every port that is not on loopback turns away plain TCP, and any other certificate.
@@ -204,7 +206,7 @@ def test_a_sweep_through_sshd(lab, assert_as_local):
 def test_the_pages_in_a_browser(lab):
     (desk,) = lab("desk", needs=["chromium"])
     profile = desk.write("mine.yaml", kind="local", workers=1)
-    site = re.search(r"http://[\d.:]+", desk.sweep("cluster", "up", profile))[0]
+    site = desk.site(desk.sweep("cluster", "up", profile))
     spec = read_yaml(desk.folder / desk.toy())["sweeps"]["toy"]
     spec["grid"]["tag"] = ["<b>x</b>"]
     (desk.folder / "trace/raise-2").touch()

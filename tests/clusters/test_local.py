@@ -3,6 +3,9 @@ import re
 import signal
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import requests
 from distributed import Client, Security
@@ -41,7 +44,7 @@ def opens_websocket(site, origin):
 
 def test_a_kept_cluster_serves_several_sweeps_on_loopback_alone(user, assert_as_local):
     profile = user.write("mine.yaml", kind="local", workers=1)
-    site = re.search(r"http://[\d.:]+", user.sweep("cluster", "up", profile))[0]
+    site = user.site(user.sweep("cluster", "up", profile))
     members = user.processes()
 
     assert site in user.sweep("run", user.toy(), "--cluster", profile)
@@ -85,10 +88,10 @@ def test_a_local_cluster_lets_no_one_else_act(user):
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.worker_ttl) is None
 
     ports = {int(each.rpartition(":")[2]) for each in (address, worker, about["nanny"])}
-    site, workers_site = link.removesuffix("/status"), about["services"]["dashboard"]
+    site = link.removesuffix("/status")
     sockets = [each for process in user.processes() for each in process.net_connections()]
     listening = {each.laddr.port for each in sockets if each.status == "LISTEN"}
-    assert listening == {*ports, workers_site, int(site.rpartition(":")[2])}
+    assert listening == {*ports, urlsplit(site).port}
 
     tls.write_certificate(other := user.folder / "other.pem")
     stranger = tls.security(str(other), authority=certificate)
@@ -101,11 +104,20 @@ def test_a_local_cluster_lets_no_one_else_act(user):
     assert asyncio.run(knock()) == [True, False, False] * 3
     for path in ("hardware", "hardware/ws", "api/v1/retire_workers", "proxy/1/localhost/status"):
         assert requests.get(f"{site}/{path}").status_code == 404
-    for path in ("status", "groups", "info/main/logs.html", "json/identity.json"):
+    for path in ("status", "graph", "metrics", "info/main/logs.html", "json/identity.json"):
         assert requests.get(f"{site}/{path}").ok
         assert requests.get(f"{site}/{path}", headers={"Host": "site.example"}).status_code == 403
-    routes = requests.get(f"http://127.0.0.1:{workers_site}/sitemap.json").json()
-    assert routes == {"paths": ["/sitemap.json"]}
+
+    root, _, secret = site.rpartition("/")
+    wrong = secret[:-1] + ("0" if secret[-1] != "0" else "1")
+    pages = "", "status", "sweeps", "sweeps/updates", "metrics", "health", "sitemap.json"
+    for prefix in (root, f"{root}/{wrong}", f"{root}/{secret[:-1]}"):
+        for path in (*pages, "json/identity.json", "info/main/logs.html", "statics/css/base.css"):
+            reply = requests.get(f"{prefix}/{path}", timeout=60)
+            assert reply.status_code == 403
+            assert "is private" in reply.text
+        assert not opens_websocket(prefix, "http://localhost")
+    assert requests.get(f"{site}/").url == link
 
 
 CHATTY = """
@@ -125,7 +137,7 @@ def chatty(p, context):
 """
 
 
-def test_a_daemon_that_starts_before_the_plan_serves_it_or_goes(user):
+def test_workers_get_the_submitters_environment_and_print_to_a_log(user):
     (user.folder / "chatty.py").write_text(CHATTY)
     pipeline = user.write("chatty.yaml", sweeps={"it": {"experiment": "chatty.py"}})
     assert "Did you mean" in user.refusal("run", pipeline, "--only", "its")
@@ -152,9 +164,22 @@ def test_a_run_outlasts_a_pause_of_all_its_processes(user):
     assert submitter.wait() == 0, user.log()
 
 
-def test_a_detached_run_goes_on_alone_and_is_rejoined(user, assert_as_local):
+def test_a_detached_run_goes_on_alone_and_is_rejoined(user, assert_as_local, tmp_path_factory):
     command = "run", user.gated_toy(), "--workers", "1"
-    assert "Dashboard: http://127.0.0.1" in user.sweep(*command, "--detach")
+    user.env["TMPDIR"] = str(tmp_path_factory.mktemp("t"))  # Short, since it will hold a socket.
+    site = user.site(user.sweep(*command, "--detach"))
+    assert site in user.sweep("status", "toy.zarr")
+    assert "toy.zarr" in requests.get(f"{site}/sweeps").text
+    assert requests.get(f"{site}/absent").status_code == 404  # The scheduler logs this request.
+    secret = site.rpartition("/")[2]
+    assert secret not in str([(each.cmdline(), each.environ()) for each in user.processes()])
+    holders = set()
+    for path in [*(user.folder / "toy.zarr").rglob("*"), *Path(user.env["TMPDIR"]).rglob("*")]:
+        with suppress(OSError):  # It is a folder, or was replaced just now.
+            if secret.encode() in path.read_bytes():
+                holders.add((path.name[:8], path.parent.stat().st_mode & 0o777))
+    assert holders == {("endpoint", 0o700), ("sweep-li", 0o700)}
+
     followers = [
         user.start_sweep("status", "toy.zarr", "--watch", log="watching"),
         user.start_sweep(*command, log="again"),

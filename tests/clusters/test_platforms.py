@@ -47,6 +47,21 @@ def test_a_scheduler_runs_and_stops_on_a_loop_without_signal_handlers(user, comm
     assert scheduler.wait() == 0, user.log()
 
 
+AS_ON_MACOS = """
+import multiprocessing, sys
+from unittest.mock import patch
+from sweep.clusters import processes
+
+with patch.object(sys, "platform", "darwin"):
+    processes.prepare_workers()
+print(multiprocessing.get_start_method())
+"""
+
+
+def test_on_macos_workers_are_not_forked(user):
+    assert user.run(sys.executable, "-c", AS_ON_MACOS) == "spawn\n"
+
+
 def test_on_windows_the_daemon_has_its_own_console_and_is_stopped_by_a_file(tmp_path, monkeypatch):
     def refuse(*_, **options):
         raise RuntimeError(options)

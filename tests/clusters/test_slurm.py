@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -83,7 +84,14 @@ def test_a_sweep_outlasts_its_schedulers_job(node, assert_as_local):
     command = "run", node.toy([1], parts=12, pause=0.7), "--cluster", "slurm.yaml"
     node.write("slurm.yaml", **PROFILE | {"workers": 1}, scheduler_walltime="00:00:10")
     assert "-J node node" in node.sweep(*command, "--detach")
+    node.wait_for(lambda: sum(name.endswith("-scheduler") for name in submitted(node)) > 1)
+    # On a busy machine, ten seconds are over before any worker starts. Give later jobs longer.
+    for file in node.folder.glob(".local/**/profile.json"):
+        with suppress(FileNotFoundError):  # The sweep has ended already.
+            (longer := file.with_name("longer")).write_text(
+                file.read_text().replace("00:00:10", "00:10:00")
+            )
+            longer.replace(file)
     node.sweep("status", "toy.zarr", "--watch")
-    assert sum(name.endswith("-scheduler") for name in submitted(node)) > 1
     wait_for_empty_queue(node)
     assert_as_local(sweep.open(node.folder / "toy.zarr"), node.folder / "toy.yaml")

@@ -27,7 +27,7 @@ def watch(user, browser):
 
     def start(*options):
         submitter = user.start_sweep("run", user.gated_toy(), *options)
-        site = user.wait_for(lambda: re.search(r"http://[\d.:]+", user.log()))[0]
+        site = user.wait_for(lambda: user.site(user.log()))
         page.goto(f"{site}/sweeps")
         page.wait_for_selector(".state.running")
         return submitter, page
@@ -45,7 +45,7 @@ def final_state(page):
 def test_a_run_shows_its_forecast_keeps_a_selection_and_ends_as_done(user, watch):
     submitter, page = watch("--workers", 1)
     page.wait_for_selector("text=/about .* left/")
-    assert page.request.get(page.url.replace("sweeps", "groups")).ok
+    assert page.request.get(page.url.replace("sweeps", "graph")).ok
 
     page.click("text=toy.zarr", click_count=2, position={"x": 15, "y": 8})
     selected = page.evaluate("String(getSelection())")

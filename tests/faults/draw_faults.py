@@ -120,18 +120,13 @@ class Trial:
         return [process for process in found if process.info["cwd"] == str(self.folder)]
 
     def schedulers(self):
-        return self._generation(self.processes(), 0)
+        return [p for p in self.processes() if "sweep.clusters.daemon.main" in p.info["cmdline"]]
 
     def workers(self):
-        """They are forked from a server that is forked from the daemon, and keep its command."""
-        return self._generation(self.cluster.processes(), 2)
-
-    def _generation(self, members, depth):
-        family = {p.pid: p for p in members if "sweep.clusters.daemon.main" in str(p.info)}
-        found = [p for p in family.values() if p.info["ppid"] not in family]
-        for _ in range(depth):
-            found = [p for p in family.values() if family.get(p.info["ppid"]) in found]
-        return found
+        """They are forked from a server under the daemon, and keep that server's command."""
+        members = self.cluster.processes()
+        family = {p.pid: p for p in members if "sweep.clusters.servers" in str(p.info)}
+        return [p for p in family.values() if p.info["ppid"] in family]
 
     def wait_for(self, find):
         """What `find` gives once it gives anything; nothing if the run ends first."""

@@ -1,97 +1,105 @@
-"""The submitter's side of the clusters that we start; `sweep.clusters.daemon.main` is the other."""
+"""Start, reach and stop the daemon that owns a cluster. The submitter calls these functions."""
 
 from __future__ import annotations
 
-import pickle
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 
 from sweep.clusters import processes, profiles
-from sweep.clusters.connection import Endpoint
-from sweep.clusters.daemon.spawning import Assignment, spawn
+from sweep.clusters.connection import Connection, Endpoint, connect
 from sweep.clusters.daemon.state import ClusterDir, Lifetime
 from sweep.errors import ClusterError, SpecError
 
 if TYPE_CHECKING:
     from sweep.clusters.managers import Manager
-    from sweep.engine.runtime.job import JobRef
-    from sweep.engine.store.status import Status
 
 _STOP_SECONDS = 30
-#: The modules of these that a plan has loaded are those that its job will need.
+#: Workers will need whichever modules of these packages the plan has imported.
 _STAGE_PACKAGES = "sweep.experiments.", "sweep.models."
 
+Answer = TypeVar("Answer")
 
-class DaemonClient:
-    """Has a `Connection`'s methods, which the daemon calls, so that Dask is not imported here."""
 
-    def __init__(self, process: subprocess.Popen[bytes], directory: ClusterDir) -> None:
-        self._process, self._directory = process, directory
+@dataclass(frozen=True)
+class OwnCluster:
+    """A cluster that we started. Its scheduler may be starting, or moving to a new batch job."""
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
+    directory: ClusterDir
+    #: The daemon, if this process started it.
+    process: subprocess.Popen[bytes] | None = None
 
-    def start_driver(self, job_ref: JobRef, status: Status, meanwhile: Callable[[], None]) -> None:
-        self.send(methodcaller("start_driver", job_ref, status))
-        meanwhile()
-        self._reply()
+    def endpoint(self) -> Endpoint:
+        """Wait until the scheduler is up."""
+        while not (endpoint := self.directory.endpoint()):
+            if not (self.process.poll() is None if self.process else self._is_alive()):
+                reported = self.process.communicate()[0].decode().strip() if self.process else ""
+                cause = self.directory.last_log_line() or "it was killed"
+                raise ClusterError(reported or f"the cluster stopped: {cause}. Run this again.")
+            time.sleep(0.02 if self.process else 2)
+        return endpoint
 
-    def send(self, message: object) -> None:
-        assert self._process.stdin
-        with suppress(OSError):  # A daemon that has failed has left its reason as a reply.
-            self._process.stdin.write(pickle.dumps(message))
-            self._process.stdin.flush()
+    def ask(self, request: Callable[[Connection], Answer]) -> Answer:
+        """Carry out a request. If the scheduler moves meanwhile, repeat it at the new address."""
+        import_module("distributed")  # This takes a while, so do it while the cluster starts.
+        while True:
+            endpoint = self.endpoint()
+            try:
+                with connect(endpoint) as connection:
+                    return request(connection)
+            except Exception:
+                if self.directory.endpoint() == endpoint:
+                    raise
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        self.send(methodcaller(method, *arguments))
-        return self._reply()
-
-    def _reply(self) -> Any:
-        assert self._process.stdout
-        try:
-            reply = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            cause = self._directory.last_log_line() or "it was killed"
-            reply = ClusterError(f"the cluster stopped: {cause}. Run the command again.")
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+    def _is_alive(self) -> bool:
+        return self.directory.path.exists() and manager(self.directory).is_alive()
 
 
 @contextmanager
 def start(
     profile: profiles.Profile, directory: ClusterDir, lifetime: Lifetime
-) -> Iterator[DaemonClient]:
-    """Start a cluster in the background. It takes on its lifetime only if this block ends well."""
+) -> Iterator[OwnCluster]:
+    """Start a cluster in the background. If the `with` block raises, the cluster is stopped."""
     directory.create(profile)
-    process = spawn("local" if isinstance(profile, profiles.Local) else "remote")
-    assert process.stdin
-    assert process.stdout
+    role = "local" if isinstance(profile, profiles.Local) else "remote"
+    modules = [name for name in list(sys.modules) if name.startswith(_STAGE_PACKAGES)]
+    python = sys.executable, "-P", "-m", "sweep.clusters.daemon.main"
+    with directory.log().open("ab") as log:
+        process = subprocess.Popen(
+            [*python, role, str(directory.path), *modules],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=processes.worker_environment(),
+            **_detached(),
+        )
     try:
         directory.set_daemon(process.pid)
-        daemon = DaemonClient(process, directory)
-        modules = [name for name in list(sys.modules) if name.startswith(_STAGE_PACKAGES)]
-        paths = str(directory.path), str(directory.log())
-        daemon.send(Assignment(*paths, modules, processes.worker_environment()))
-        yield daemon
-        with suppress(FileNotFoundError):  # It has stopped already.
+        yield OwnCluster(directory, process)
+        with suppress(FileNotFoundError):  # The cluster has already stopped.
             directory.set_lifetime(lifetime)
     finally:
-        with suppress(OSError):
-            process.stdin.close()
-        process.stdout.close()
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            pipe.close()
         if directory.lifetime() == "submitter":
             stop(directory)
             process.wait()
+
+
+def _detached() -> dict[str, Any]:
+    """Options that protect a new process from the terminal's Ctrl-C, and from its closing."""
+    if sys.platform == "win32":
+        # This gives it a hidden console. With no console at all, every worker would open a window.
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+    return {"start_new_session": True}
 
 
 def manager(directory: ClusterDir, *, is_job: bool = False) -> Manager[Any]:
@@ -133,7 +141,7 @@ def stop(directory: ClusterDir) -> None:
                         with suppress(psutil.NoSuchProcess):
                             member.kill()
                 time.sleep(0.005)
-    # A daemon that stops in good order leaves nothing to do.
+    # A daemon that stops normally has already done the rest.
     with suppress(SpecError):
         if directory.path.exists():
             manager(directory).release()
@@ -141,30 +149,29 @@ def stop(directory: ClusterDir) -> None:
 
 
 def keep(profile: profiles.Profile) -> Endpoint:
-    """Start a cluster that stays until it is stopped, unless this profile's is up already."""
+    """Start a cluster that stays until it is stopped, unless this profile already has one."""
     if isinstance(profile, profiles.Existing):
         raise SpecError(
-            f"{profile.address} is not ours to start. Give it to `sweep run --cluster`."
+            f"the scheduler at {profile.address} is started by someone else. "
+            "To use it, pass this profile to `sweep run --cluster`."
         )
-    while not (endpoint := kept(profile)):
-        with start(profile, ClusterDir.for_keeping(profile), "kept") as cluster:
-            cluster.has_active_run()  # Answered once the cluster is up.
-    return endpoint
+    if cluster := kept(profile):
+        return cluster.endpoint()
+    with start(profile, ClusterDir.for_keeping(profile), "kept") as cluster:
+        return cluster.endpoint()
 
 
-def kept(profile: profiles.Profile) -> Endpoint | None:
-    """The cluster that is kept up for a profile, if any. What a dead one left is cleared away."""
+def kept(profile: profiles.Profile) -> OwnCluster | None:
+    """The cluster that is kept up for a profile, if any. A dead cluster is cleared away."""
     directory = ClusterDir.for_keeping(profile)
     if not directory.path.exists():
         return None
-    while manager(directory).is_alive():
-        if directory.profile.model_dump() != profile.model_dump():
-            raise ClusterError(
-                f"{profile.source} has changed since its cluster came up. "
-                f"Stop that with `sweep cluster down {directory.name}`, or undo the change."
-            )
-        if endpoint := directory.endpoint():
-            return endpoint
-        time.sleep(2)
-    stop(directory)
-    return None
+    if not manager(directory).is_alive():
+        stop(directory)
+        return None
+    if directory.profile.model_dump() != profile.model_dump():
+        raise ClusterError(
+            f"{profile.source} has changed since its cluster started. "
+            f"Stop the cluster with `sweep cluster down {directory.name}`, or undo the change."
+        )
+    return OwnCluster(directory)

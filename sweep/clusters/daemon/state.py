@@ -44,7 +44,7 @@ class ClusterDir:
 
     @classmethod
     def for_keeping(cls, profile: Profile) -> ClusterDir:
-        """Always the same for a profile. A scheduler that is a job is found from any machine."""
+        """The folder of a profile's kept cluster. A scheduler job's is the same on all machines."""
         machine = "" if profile.scheduler_is_job else socket.gethostname()
         identity = repr((profile.source, machine, getpass.getuser())).encode()
         return cls(_root() / f"sweep-{hashlib.sha256(identity).hexdigest()[:8]}")
@@ -77,7 +77,7 @@ class ClusterDir:
         return self.path / f"{name}.log"
 
     def last_log_line(self, name: str = "daemon") -> str:
-        """The last line of a log, or of the last of those whose name begins so."""
+        """The last line of the log `name`. PBS adds its server's name to a job's log."""
         text = ""
         for path in sorted(self.path.glob(f"{name}.*log")):
             text = path.read_text(errors="replace")
@@ -110,9 +110,9 @@ class ClusterDir:
         self._write("daemon", [socket.gethostname(), ProcessId.of(pid)])
 
     def request_stop(self, daemon: psutil.Process) -> None:
-        """Ask the daemon to stop in good order."""
+        """Ask the daemon to tidy up and stop."""
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            if sys.platform == "win32":  # There, a signal from another process is a kill.
+            if sys.platform == "win32":  # On Windows, a signal would kill the daemon outright.
                 (self.path / "stop").touch()
             else:
                 daemon.terminate()

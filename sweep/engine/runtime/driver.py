@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed import Client, Scheduler, Security
 
-from sweep.engine.runtime.executors import Dask
+from sweep.engine.runtime.executors import Dask, HandoverError
 from sweep.engine.runtime.job import JobRef
 from sweep.engine.runtime.rounds import Rounds
 from sweep.engine.runtime.worker import admit_worker
@@ -76,6 +76,10 @@ def _drive(job_ref: JobRef, status: Status, scheduler: Scheduler, marker: ExitSt
             with open_client(scheduler.address, _security(scheduler)) as client:
                 Rounds(job_ref, status, Dask(scheduler, client)).run()
             state: State = "failed" if status.error else "done"
+        except HandoverError:
+            status.threads = 0
+            lock.record_end(job_ref.store, status, "queued")
+            return
         except lock.CancelledError:
             state = "cancelled"
         except Exception as error:

@@ -1,6 +1,7 @@
 """Run the driver's calls as tasks of a Dask cluster."""
 
 import queue
+import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,13 @@ from sweep.errors import ClusterError
 POLL_SECONDS = 0.25
 #: Workers start on the first batch while the next is being sent.
 _BATCH = 200
+
+#: Set in a scheduler's batch job when it is about to pass its runs to the next job.
+HANDING_OVER = threading.Event()
+
+
+class HandoverError(Exception):
+    """The scheduler is about to stop, and the next scheduler will take the run."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,6 +89,8 @@ class Dask:
                     self._client.loop.add_callback(self._collect, call, future)
 
     def finished(self) -> Iterator[tuple[Call, Any]]:
+        if HANDING_OVER.is_set():
+            raise HandoverError
         if self._client.status != "running":
             raise ClusterError("the scheduler shut down. Run the same command again to resume.")
         with suppress(queue.Empty):

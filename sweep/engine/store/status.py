@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Literal
 
 #: A run is queued while it waits for its scheduler's next batch job, with no process of its own.
 State = Literal["starting", "running", "queued", "stalled", "done", "failed", "cancelled"]
+
+LINK_FILE_PREFIX = "sweep-link-"
 
 
 @dataclass
@@ -31,7 +35,9 @@ class Status:
     state: State = "starting"
     started: float = field(default_factory=time.time)
     heartbeat: float = 0.0
-    dashboard: str = ""
+    #: The dashboard's link. If the link holds a secret, this is the path of a private file that
+    #: holds the link, because other people may be able to read the store.
+    dashboard_source: str = ""
     threads: int = 0
     seconds_left: float | None = None
     #: What the workers have found on decoding the user's files; "" once all have proved good.
@@ -51,6 +57,15 @@ class Status:
     @property
     def is_over(self) -> bool:
         return self.state not in ("starting", "running", "queued")
+
+    @property
+    def dashboard(self) -> str:
+        """The dashboard's link, or "" if this user cannot read it."""
+        with suppress(OSError, ValueError):
+            if (file := Path(self.dashboard_source)).name.startswith(LINK_FILE_PREFIX):
+                return file.read_text(encoding="utf-8") if file.is_file() else ""
+            return self.dashboard_source
+        return ""
 
     def to_dict(self) -> dict[str, Any]:
         """Not a copy: it shares its lists and dicts with the status."""
