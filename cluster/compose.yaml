@@ -8,7 +8,7 @@
 #   sweep init existing
 #   sweep run demo --cluster existing.yaml --store stores/demo.zarr
 #
-# The dashboard is at http://127.0.0.1:8787/status.
+# `sweep run` prints the dashboard's link, which holds a secret.
 name: rfsweep
 
 x-member: &member
@@ -28,8 +28,8 @@ services:
       - scheduler
       - --certificate=/run/secrets/certificate
       - --host=0.0.0.0
-      # Docker cannot publish a container's loopback. The dashboard has no login, so it is
-      # published on this machine's loopback alone.
+      # Docker cannot publish a container's loopback. `ports` below publishes the dashboard
+      # only on this machine's loopback.
       - --dashboard=0.0.0.0:8787
     ports: ["127.0.0.1:8786:8786", "127.0.0.1:8787:8787"]
 

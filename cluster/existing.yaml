@@ -14,5 +14,6 @@ certificate: cluster.pem
 # key: client.key
 # authority: ca.pem
 
-# The link to print, where the dashboard is reached through a tunnel or a published port.
+# The link to print, if the dashboard is reached through a tunnel or a published port. For a
+# scheduler from `sweep cluster scheduler`, the dashboard's secret is added to this link.
 # dashboard: http://127.0.0.1:8787/status

@@ -4,7 +4,7 @@
 #   sweep cluster up local.yaml      keeps it, which saves the start of each later run
 kind: local
 
-# By default one for each core, as far as the memory goes at 1.5 GB each.
+# By default one for each core, or fewer if a worker would get less than 1.5 GB.
 # workers: 4
 
 # For each worker. By default they share the machine's memory equally.

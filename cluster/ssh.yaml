@@ -22,5 +22,5 @@ memory: 2GB     # for each worker
 # Each is given to ssh with -o.
 # ssh_options: [Port=2222, IdentityFile=~/.ssh/lab]
 
-# Where the scheduler listens. By default, on the way to the hosts.
+# Where the scheduler listens. By default, the interface that leads to the hosts.
 # interface: eth0

@@ -101,12 +101,13 @@ class DashboardScheduler(Scheduler):
 
     def __init__(self, **options: Any) -> None:
         self.dashboard_secret = secrets.token_hex(16)
-        super().__init__(**options | {"dashboard": False})
+        options["dashboard"] = False  # `_LazyBokehPages` serves Dask's pages instead.
+        super().__init__(**options)
         self.get_task_stream()  # Start recording now, since the dashboard may be opened later.
 
     def start_http_server(self, routes: list[Any], *arguments: Any, **options: Any) -> None:
-        super().start_http_server([], *arguments, **options)
-        ours = [
+        Scheduler.start_http_server(self, [], *arguments, **options)
+        ours: list[Any] = [
             ("/", web.RedirectHandler, {"url": "status"}),
             ("/sweeps", _SweepsPage),
             ("/sweeps/updates", _SweepsUpdates),
