@@ -23,7 +23,7 @@ def effects(
     out: Path | None,
     force: bool,
 ) -> None:
-    """Show how much of a measure's variance each axis explains."""
+    """Show how much of a measure's variance each axis or sampled parameter explains."""
     from sweep.cli.contents import print_frame
     from sweep.results.effects import main_effects
     from sweep.results.groups import open_groups

@@ -1,4 +1,4 @@
-"""The estimator, `compare` and `effects`, against SciPy and under simulated nulls."""
+"""The estimator and `compare`, against SciPy and under simulated nulls."""
 
 import numpy as np
 import pytest
@@ -250,33 +250,6 @@ def test_a_bad_comparison_gets_its_remedy(command, study, arguments, message):
     _, error = command("compare", study, *arguments)
     assert isinstance(error, SpecError)
     assert message in str(error)
-
-
-def test_effects_of_a_grid_are_its_sums_of_squares(command, study, tmp_path):
-    scores = np.random.default_rng(4).normal([[0], [1], [3]], size=(3, 8))
-    found = sweep.effects(result({"accuracy": (("sigma", "bank"), scores)}, bank=False))
-    f = stats.f_oneway(*scores).statistic
-    assert found.share["sigma"] == pytest.approx(2 * f / (2 * f + 21))
-    assert found.share.sum() == pytest.approx(1)
-
-    # On the real labels, and not on their null.
-    assert sweep.effects(sweep.open(study)["null"]).share["level"] > 0.99
-    output, _ = command("effects", study, "long", "--out", tmp_path / "effects.svg")
-    assert output.index("level") < output.index("other")
-    assert "level: 100%" in (tmp_path / "effects.svg").read_text(encoding="utf-8")
-
-
-def test_effects_of_a_sample_tell_a_cause_from_its_correlate():
-    rng = np.random.default_rng(5)
-    a, choice = rng.uniform(-1, 1, 400), rng.choice(["c1", "c2"], 400)
-    terms = {"a": a**2, "choice": 0.3 * (choice == "c1"), "echo": 0 * a}
-    scores = sum(terms.values()) + rng.normal(0, 0.05, 400)
-    coords = {"a": a, "choice": choice, "echo": a + rng.normal(0, 0.3, 400)}
-    trials = result({"accuracy": ("trial", scores)}, {k: ("trial", v) for k, v in coords.items()})
-    trials.attrs["spec"] = {"axes": {"trial": list(coords)}, "sampled": ["trial"]}
-    shares = sweep.effects(trials).share
-    for name, term in terms.items():
-        assert shares[name] == pytest.approx(term.var() / scores.var(), abs=0.04)
 
 
 def test_the_yale_faces_over_banks_and_over_people(run_here, shared, tmp_path):

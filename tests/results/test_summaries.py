@@ -155,8 +155,10 @@ def test_a_selection_is_summarised_and_its_trials_analysed(command, run_here, tm
     result = run_here({"sweeps": {"c": classes}}, tmp_path / "s")["c"]
     output, _ = command("show", tmp_path / "s")
     assert "95% interval" in output
-    assert f"{result.selected_alpha[0, 0].item():g} (" in output
-    assert sweep.effects(result).share.idxmax() in ("alpha", "noise")
+    chosen = "tie" if result.tied_alpha[0, 0] else f"{result.selected_alpha[0, 0].item():g}"
+    assert f"{chosen} (" in output
+    output, _ = command("effects", tmp_path / "s", "c")
+    assert {"alpha", "noise"} <= {line.partition(" ")[0] for line in output.splitlines()}
     axes = sweep.plot(result, "validation_accuracy").axes[0]
     assert axes.get_xlabel() == "alpha"
     assert set(axes.containers[0].lines[0].get_xdata()) == set(result.alpha.values.flat)

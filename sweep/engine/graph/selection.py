@@ -316,9 +316,7 @@ class Selection:
         over = [*choices.inner, *filter(None, [choices.adaptive])]
         dims = tuple(axis.name for axis in over)
         # The outcomes of the validation items are not kept, so this score declares no `items`.
-        found = {
-            f"validation_{choices.measure}": Variable("each candidate's validation score", dims)
-        }
+        found = {f"validation_{choices.measure}": Variable(f"validation {choices.measure}", dims)}
         for axis in over:
             for key in dict.fromkeys([axis.name, *axis.values]):
                 found[key] = Variable("", (axis.name,))
