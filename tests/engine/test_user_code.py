@@ -387,6 +387,20 @@ def test_a_model_that_exits_is_an_error(tmp_path):
         sweep.features([[[0, 1], [2, 3]]], features=path)
 
 
+@pytest.mark.timeout(60)
+def test_a_pool_of_processes_in_a_model_is_given_a_remedy_and_does_not_hang(tmp_path):
+    source = """
+        import multiprocessing
+        def brightest(row): return max(row)
+        @sweep.model
+        def f(image):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.map(brightest, image)
+    """
+    with pytest.raises(SpecError, match=r"own.py, line 8.*Use a plain loop"):
+        sweep.features([[[0, 1], [2, 3]]], features=write(tmp_path, source))
+
+
 def test_a_pool_of_processes_in_a_stage_is_given_a_remedy(tmp_path, client):
     source = """
         import multiprocessing

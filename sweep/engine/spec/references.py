@@ -83,7 +83,8 @@ def hidden_read(function: FunctionType) -> str | None:
     if found := {name for name in imports if would_import_users(name, namespace)}:
         return (
             f"imports your module `{min(found)}` as it runs, so that module would not reach the "
-            "workers. Move the import out of the function, to the top of the file."
+            "workers. Move the import out of the function, to the top of the file, or install that "
+            "module's package with pip, without `-e` or `--target`."
         )
     return None
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 
 from sweep.engine.spec.imports import IMPORTER, Importer, is_users
 from sweep.errors import SpecError, SweepError
@@ -29,6 +29,10 @@ def load_module(path: Path) -> ModuleType:
         sys.modules[name] = module  # Dataclasses and pydantic look there.
         with importer.active():
             exec(compile(source, path, "exec"), vars(module))
+    # A new process cannot import the file, and a pool that sent it a function by name would wait
+    # for ever. With the functions hidden from `pickle`, that is an error at once.
+    sys.modules[name] = listed = ModuleType(name)
+    vars(listed).update((k, v) for k, v in vars(module).items() if type(v) is not FunctionType)
     return module
 
 
@@ -57,7 +61,7 @@ def describe(error: BaseException) -> str:
         return f"{text}. Remove the call of `sys.exit`, which would end the run with no result"
     if places and _POOL_ERRORS.search(text):
         return (
-            f"{text}. Your code cannot start a pool of processes here, and a run already uses "
+            f"{text}. A stage or a model cannot use a pool of processes, and a run already uses "
             "every core. Use a plain loop, or set `n_jobs=1` or `num_workers=0`"
         )
     return text
