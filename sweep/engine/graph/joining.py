@@ -4,18 +4,13 @@ Such a stage pairs two things, as C2 pairs images with a dictionary: the first i
 and the second is prepared. Each block keeps its own key, so joining changes no stored value.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from sweep.engine.graph.stages import Node
-
-if TYPE_CHECKING:
-    from sweep.engine.graph.tasks import Task
+from sweep.engine.graph.task import Task
 
 # The most that a joined task holds of prepared values, and again of blocks.
 _MOST_BYTES = 128 * 2**20

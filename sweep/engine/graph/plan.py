@@ -7,7 +7,8 @@ from functools import cached_property
 
 from sweep.engine.graph.stages import Node, content_key
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import Inventory, Task, all_nodes, caught_up, lost_blocks, pending
+from sweep.engine.graph.task import Task
+from sweep.engine.graph.tasks import Inventory, all_nodes, caught_up, lost_blocks, pending
 from sweep.engine.graph.upgrades import asks_for_stored_points
 from sweep.engine.store import lock
 from sweep.engine.store.manifests import (

@@ -7,7 +7,7 @@ from itertools import product
 
 from sweep.engine.graph.stages import Node
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import Task
+from sweep.engine.graph.task import Task
 from sweep.engine.runtime.worker import Report
 from sweep.engine.spec.axes import Axis, point_label
 from sweep.engine.store.status import StageProgress, Status

@@ -15,9 +15,9 @@ from distributed import KilledWorker
 
 from sweep.engine.graph.collection import without_collection
 from sweep.engine.graph.sweeps import Sweep
+from sweep.engine.graph.task import Task
 from sweep.engine.graph.tasks import (
     Inventory,
-    Task,
     all_nodes,
     caught_up,
     lost_blocks,

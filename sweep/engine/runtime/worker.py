@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from sweep.engine.graph.stages import Node, Nodes, content_key
-from sweep.engine.graph.tasks import Task, block_path, graph_of, stored_inputs
+from sweep.engine.graph.task import Task
+from sweep.engine.graph.tasks import block_path, graph_of, stored_inputs
 from sweep.engine.runtime.crash_isolation import Guard, attempt
 from sweep.engine.runtime.evaluate import Fetch, compute, compute_all, from_store
 from sweep.engine.runtime.job import Job, JobRef
