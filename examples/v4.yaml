@@ -41,5 +41,6 @@ sweeps:
     select: {over: [features]}
   network:
     <<: *v4
-    params: {target: v4/responses.npy, height_px: null, baselines: [], features: resnet.py}
-    grid: {layer: [stage3], cells: [4], split: all}
+    params: {target: v4/responses.npy, height_px: null, baselines: [], features: resnet.py, cells: 4}
+    grid: {side_px: [112, 224], layer: [stage2, stage3], split: all}
+    select: {over: [side_px, layer]}

@@ -201,6 +201,11 @@ def chosen(each):
     return each
 
 
+def nodes_of(each):
+    """Every node of a sweep, with those by which its `select` chose."""
+    return walk([*each.roots(), *each.earlier])
+
+
 def numbers(value):
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value)]
@@ -230,12 +235,12 @@ def well_defined(node, value):
 
 def measured(sweeps):
     """For each point and each stage, a digest of its nodes' keys, and their fingerprints."""
-    nodes = walk(root for each in sweeps for root in each.roots())
+    nodes = walk(node for each in sweeps for node in nodes_of(each))
     values = zip(nodes, evaluate(nodes, threads=1), strict=True)
     sums = {node.key: fingerprint(well_defined(node, value)) for node, value in values}
     keys, totals = defaultdict(list), defaultdict(list)
     for each in sweeps:
-        own = walk(each.roots())
+        own = nodes_of(each)
         # A user's function is keyed by its bytecode, which differs between versions of Python.
         versions = sorted({(node.stage.name, node.stage.version) for node in own})
         for node in own:
@@ -281,7 +286,7 @@ def test_the_points_reach_every_stage_and_no_two_stages_share_a_name(sweeps):
     modules = [import_module(name) for name in names if not name.endswith(("__main__", ".gpu"))]
     stages = {v for module in modules for v in vars(module).values() if isinstance(v, Stage)}
     assert len({stage.name for stage in stages}) == len(stages)
-    reached = {node.stage for each in sweeps for node in walk(each.roots())}
+    reached = {node.stage for each in sweeps for node in nodes_of(each)}
     # The engine's own stages copy values into the store, and `constant` out of a saved model.
     # The GPU's stages are compared with the CPU's in test_gpu.py.
     stages -= {constant, gpu_c2, gpu_matcher}

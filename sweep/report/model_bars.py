@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from sweep.report.cases import Cases, cases
 from sweep.report.figures import COLOURS, name_ticks
 from sweep.results import groups as grouped
-from sweep.results.estimates import estimate
+from sweep.results.estimates import estimate, method
 from sweep.results.replicates import replicates
 from sweep.results.scores import scores_of
 
@@ -63,7 +63,17 @@ def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset
     name_ticks(axes, [name for name, *_ in bars])
 
 
-def caveats(result: xr.Dataset, scores: xr.DataArray) -> str:
-    """What a caption must add."""
-    cut = f"The best {MOST_BARS} of {scores.size:,} settings are shown, and so look too good."
-    return f"{cut * (scores.size > MOST_BARS)} {grouped.caveats(result.attrs)}".strip()
+def caveats(result: xr.Dataset, name: str) -> str:
+    """What the caption of the bars of the measure `name` must add."""
+    scores, notes = averaged(result, name), []
+    if sampled := method(scores_of(result, name)):
+        notes.append(f"Lines are 95% intervals. {sampled}")
+    if f"baseline_{name}" in result:
+        notes.append("Grey bars are baselines.")
+        if not result[f"baseline_{name}"].notnull().groupby("baseline").any(...).all():
+            notes.append("A baseline has no bar if its features are the same for every image.")
+    if scores.size > MOST_BARS:
+        notes.append(
+            f"The best {MOST_BARS} of {scores.size:,} settings are shown, and so look too good."
+        )
+    return " ".join([*notes, grouped.caveats(result.attrs)]).strip()

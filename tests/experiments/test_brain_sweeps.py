@@ -84,7 +84,11 @@ def test_a_sweep_is_compared_exported_and_drawn(run_here, command):
     spec = pipeline("rsa", RSA, grid={"features": ["good.npy", "other.npy"]})
     result = open_groups(run_here(spec, "it.zarr"), "it")[""]
     assert drawn(rsa, result) == ["CaptionedFigure"] * 2
-    subject = sweep.compare(result, "features", over=["subject"])
+    overs = [["subject"], ["image"], []]
+    subject, image, both = (sweep.compare(result, "features", over=over) for over in overs)
+    gaps = result.similarity_jackknife.diff("features").mean("subject")
+    assert image.se.item() == pytest.approx(stats.sem(gaps, axis=None), rel=1e-4)
+    assert both.se.item() >= image.se.item() > subject.se.item()
     assert subject.p.item() == pytest.approx(stats.ttest_rel(*result.similarity.values).pvalue)
 
     assert command("export", "it.zarr", "it", "--var", "dissimilarity", "--out", "a.h5")[1] is None
@@ -163,6 +167,22 @@ def test_constant_features_are_refused_and_have_no_score_as_a_baseline(experimen
         sweep.evaluate(experiment, **{**params, "features": "flat.npy"})
     found = sweep.evaluate(experiment, **params, baselines=["flat.npy", "other.npy"])
     assert np.isnan(found[f"baseline_{measure}"]).mean(axis=1).values.tolist() == [1, 0]
+
+
+def test_the_bars_of_encoding_show_intervals_for_new_images(run_here):
+    np.save("flat.npy", GOOD[[0] * N])
+    spec = pipeline("encoding", {**ENCODING, "baselines": ["flat.npy", "other.npy"]})
+    result = open_groups(run_here(spec, "it.zarr"), "it")[""]
+    # Folds that train on each other's images have up to twice the variance of one test set.
+    margin = stats.t.ppf(0.975, N - 1) * 2**0.5 * stats.sem(result.median_r_jackknife)
+    old = result[["r", "median_r", "baseline_r", "ceiling"]]
+    with house_style():
+        bars, old_bars = (next(encoding.exhibits("it", each)) for each in (result, old))
+    (line,) = bars.figure.axes[0].collections[0].get_segments()
+    assert line[:, 1] == pytest.approx(result.median_r.item() + np.r_[-margin, margin], abs=1e-4)
+    assert "sampling of images" in bars.caption
+    assert "no bar if its features are the same" in bars.caption
+    assert "intervals" not in old_bars.caption
 
 
 def test_each_fold_is_factorised_once_for_all_shards(monkeypatch):

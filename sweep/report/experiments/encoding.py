@@ -7,8 +7,7 @@ import xarray as xr
 
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import GUIDE, labelled, legend, panels, short, title
-from sweep.report.model_bars import averaged, caveats, draw_bars, models, questions
-from sweep.results.replicates import replicates
+from sweep.report.model_bars import averaged, caveats, draw_bars, models, questions, with_intervals
 
 _MOST_MODELS, _MOST_UNITS = 5, 2000
 
@@ -22,30 +21,30 @@ def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
 
 
 def _bars(name: str, result: xr.Dataset) -> CaptionedFigure:
+    # Earlier releases stored these two only for each unit.
+    for median, each in ("baseline_median_r", "baseline_r"), ("median_ceiling", "ceiling"):
+        if each in result and median not in result:
+            result = result.assign({median: result[each].median("unit")})
     parts = list(questions(result, "r"))
     scores = averaged(parts[0][1], "median_r")
     figure, grid = panels(len(parts), size=(2.6 + 0.3 * len(models(result, scores)), 3.6))
     for axes, (label, part) in zip(grid, parts, strict=True):
-        values = _quartiles(part, "r")
-        baselines = _quartiles(part, "baseline_r") if "baseline_r" in part else None
+        values = with_intervals(part, "median_r")
+        baselines = with_intervals(part, "baseline_median_r") if "baseline_r" in part else None
         draw_bars(axes, models(part, values.score), values, baselines)
         if "ceiling" in part and part.ceiling.notnull().any():
-            ceiling = _quartiles(part, "ceiling").mean()
+            ceiling = with_intervals(part, "median_ceiling").mean()
             axes.axhspan(ceiling.low, ceiling.high, color="0.88", lw=0, zorder=0)
             axes.axhline(ceiling.score.item(), **GUIDE)
         axes.set_ylabel("r on held-out images")
         title(axes, label)
-    band = " The band is the noise ceiling, likewise." * ("ceiling" in result)
+    band = " The median noise ceiling is marked, with its interval as a band." * (
+        "ceiling" in result
+    )
     caption = (
-        f"The median r of {result.sizes['unit']:,} units. Lines span the middle half of the units. "
-        f"Grey bars are baselines.{band} {caveats(result, scores)}"
+        f"The median r of {result.sizes['unit']:,} units.{band} {caveats(parts[0][1], 'median_r')}"
     )
     return CaptionedFigure(name, caption.strip(), figure)
-
-
-def _quartiles(result: xr.Dataset, name: str) -> xr.Dataset:
-    found = result[name].quantile([0.25, 0.5, 0.75], "unit").mean(replicates(result[name]))
-    return found.assign_coords(quantile=["low", "score", "high"]).to_dataset("quantile")
 
 
 def _units(name: str, result: xr.Dataset, label: str) -> CaptionedFigure:

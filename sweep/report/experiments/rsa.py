@@ -44,9 +44,8 @@ def _bars(name: str, result: xr.Dataset) -> CaptionedFigure:
         title(axes, label)
     caption = (
         f"Similarity to {short(grouped.fixed(result).get('target', 'each target'), 80)}, as the "
-        f"mean over subjects (n = {result.sizes['subject']}). Grey bars are baselines, and a grey "
-        f"band is the noise ceiling. Lines are 95% intervals over subjects. "
-        f"{caveats(result, scores)}"
+        f"mean over subjects (n = {result.sizes['subject']}). A grey band is the noise ceiling. "
+        f"{caveats(parts[0][1], 'similarity')}"
     )
     return CaptionedFigure(name, caption.strip(), figure)
 
