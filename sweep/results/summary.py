@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -40,17 +41,31 @@ def summaries(name: str, groups: Groups, rows: int) -> Iterator[Listing]:
     """The measures at each setting, as means over replicates, in about `rows` rows."""
     known = grouped.variables(groups)
     tables: dict[str, list[Scores]] = {}
+    # Intervals read every test item, so they are worked out only for the rows that are shown.
+    kept = _leading(grouped.first(groups), max(rows, 4))
+    leading = {path: dataset.isel(kept, missing_dims="ignore") for path, dataset in groups.items()}
     for measure in grouped.measures(groups):
         if known[measure].size <= grouped.SMALL:
-            for path, scores in take_scores(groups, measure).items():
+            for path, scores in take_scores(leading, measure).items():
                 tables.setdefault(path, []).append(scores)
+    whole = {dim: grouped.first(groups).sizes[dim] for dim in kept}
     for table in tables.values():
-        yield _summary(name, table, max(rows // len(tables), 4))
+        yield _summary(name, table, max(rows // len(tables), 4), whole)
     if grouped.first(groups).attrs.get("select"):
         yield Listing(name, *times_chosen(groups, rows))
 
 
-def _summary(name: str, table: Sequence[Scores], most: int) -> Listing:
+def _leading(dataset: xr.Dataset, rows: int) -> dict[str, slice]:
+    """The part of each setting's axis that the first `rows` rows of a summary lie in."""
+    kept = {}
+    for dim in reversed(grouped.axes(dataset)):
+        if dim in dataset.dims and dim not in replicates(dataset):
+            kept[dim], rows = slice(rows), math.ceil(rows / dataset.sizes[dim])
+    return kept
+
+
+def _summary(name: str, table: Sequence[Scores], most: int, whole: dict[str, int]) -> Listing:
+    """`whole` gives the full length of each axis of which `table` holds only a part."""
     dataset = table[0].dataset
     found = {scores.name: estimate(scores) for scores in table}
     means = xr.Dataset({key: each.mean for key, each in found.items()}, attrs=dataset.attrs)
@@ -75,7 +90,7 @@ def _summary(name: str, table: Sequence[Scores], most: int) -> Listing:
     if counts := [column(found[own.name].n) for own in table if replicates(own.values)]:
         columns["n"] = [span(row) for row in zip(*counts, strict=True)]
     rows = list(zip(*columns.values(), strict=True))
-    total = int(np.prod(list(sizes.values())))
+    total = math.prod(whole.get(dim, length) for dim, length in sizes.items())
     notes = at(dataset), *dict.fromkeys(map(averaging, table)), cut(len(rows), total)
     return Listing(name, " ".join(filter(None, notes)), list(columns), rows)
 
