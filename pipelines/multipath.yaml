@@ -3,6 +3,21 @@
 title: Four HMAX paths combined, on Caltech-101
 seed: 0
 sweeps:
+  standard:
+    description: The published protocol, with a dictionary from each split's training images.
+    experiment: categorization
+    images: caltech-101
+    params:
+      features: hmax_multipath
+      dictionary: specific
+      reserve: 15
+      classifier: ridge
+      alpha: 0.1
+      train_images: 30
+      test_images: 50
+    grid:
+      split: {range: 3}
+
   multipath:
     experiment: categorization
     images: caltech-101
