@@ -114,7 +114,10 @@ POINTS = {
     "features layer s1": {**FEW, **FEW_SCALES, "features": "c1", "layer": "s1", "width_px": 9},
     "features layer s1 of c2": {**FEW, **FEW_SCALES, "layer": "s1"},
     "features layer c1 of c2": {**FEW, **FEW_SCALES, "layer": "c1"},
-    "features precomputed": {"images": "set.npz:images,label=labels", "features": "rows.npy"},
+    "features precomputed": {
+        "images": "set.npz:images,label=labels",
+        "features": "rows.npy:keep=all",
+    },
     "categorization fitted function": {**NOISY, "features": "own.py:fitted"},
     "categorization combined": {**NOISY, "features": "both"},
     "categorization c2": C2,
