@@ -9,8 +9,6 @@ from contextlib import suppress
 from multiprocessing import forkserver, util
 from typing import NoReturn
 
-_WORKER_MODULES = ["sweep.clusters.servers", "sweep.engine.runtime.worker", "scipy.linalg", "numba"]
-
 
 def worker_environment() -> dict[str, str]:
     """This process's environment variables, plus the ones that a worker needs as it starts."""
@@ -27,7 +25,7 @@ def prepare_workers(modules: Sequence[str] = ()) -> None:
     os.environ.update(worker_environment(), PYTHONSAFEPATH="1")
     multiprocessing.set_start_method("forkserver" if sys.platform == "linux" else "spawn")
     if sys.platform == "linux":
-        multiprocessing.set_forkserver_preload([*_WORKER_MODULES, *modules])
+        multiprocessing.set_forkserver_preload(["sweep.clusters.preload", *modules])
         forkserver.ensure_running()
 
 

@@ -125,7 +125,7 @@ class Trial:
     def workers(self):
         """They are forked from a server under the daemon, and keep that server's command."""
         members = self.cluster.processes()
-        family = {p.pid: p for p in members if "sweep.clusters.servers" in str(p.info)}
+        family = {p.pid: p for p in members if "sweep.clusters.preload" in str(p.info)}
         return [p for p in family.values() if p.info["ppid"] in family]
 
     def wait_for(self, find):

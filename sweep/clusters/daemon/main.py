@@ -6,6 +6,7 @@ when its standard input closes, which happens even if the submitter is killed, u
 was first given a longer lifetime. If the cluster fails, the daemon says why on standard output.
 """
 
+import gc
 import os
 import sys
 
@@ -20,6 +21,7 @@ def main(role: str, folder: str, *modules: str) -> None:
     os.dup2(2, 1)
     if role == "local":
         processes.prepare_workers(modules)  # First, so that its imports overlap with ours.
+    gc.set_threshold(100_000, 20, 20)  # Imports make many objects and little garbage.
     from sweep.clusters.daemon.server import serve
 
     serve(folder, *pipes, is_job=role == "job")
