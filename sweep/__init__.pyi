@@ -40,6 +40,7 @@ from .models.interface import Model as Model
 from .models.interface import Table as Table
 from .prediction import fit as fit
 from .prediction import predict as predict
+from .report.exhibits import CaptionedFigure as CaptionedFigure
 from .report.generic import plot as plot
 from .report.page import write_report as write_report
 from .results.comparisons import compare as compare
@@ -48,3 +49,4 @@ from .results.feature_files import write_features as write_features
 from .results.maps import maps as maps
 from .results.maps import patches as patches
 from .results.reader import Results as Results
+from .results.summary import Listing as Listing

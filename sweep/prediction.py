@@ -23,7 +23,7 @@ from sweep.experiments.categorization import CategorizationParameters
 from sweep.images import Images, decode, resize
 from sweep.images.in_memory import image_source
 from sweep.models import fitted
-from sweep.models.choice import MODELS
+from sweep.models.choice import MODELS, needs_trust
 from sweep.models.classifiers import gram_matrices, setting_of
 from sweep.models.hmax.filters import C1Parameters
 from sweep.models.interface import Training
@@ -79,7 +79,7 @@ class Classifier:
 
     @classmethod
     def load(cls, path: PathLike, *, trust: bool = False) -> Classifier:
-        """Read a file from `save`. A model that is someone's Python file needs `trust`."""
+        """Read a file from `save`. A model that is code, but no plug-in, needs `trust`."""
         try:
             saved = codec.decode(Path(path).expanduser().read_bytes())
             if (version := saved.pop("format")) == 1:
@@ -91,11 +91,8 @@ class Classifier:
             ) from None
         if found is None:
             raise DataError(f"{path} is from a later rfsweep. Upgrade rfsweep.")
-        if (files := _code_files(found.params, found.models)) and not trust:
-            raise SpecError(
-                f"{path} would run {', '.join(files)}, in {found.folder}. If that is code that you "
-                "trust, add --trust."
-            )
+        if not trust:
+            _refuse_unknown_code(path, _code_files(found.params, found.models), found.folder)
         return found
 
     def __repr__(self) -> str:
@@ -108,6 +105,7 @@ def fit(
     *,
     source: tuple[PathLike, str] | None = None,
     where: Sequence[str] = (),
+    trust: bool = False,
     models: Mapping[str, Mapping[str, Any]] | None = None,
     data: Mapping[str, PathLike] | None = None,
     **params: Any,
@@ -125,6 +123,8 @@ def fit(
         `select`. They include its `classes` and `images_per_class`.
     where
         Conditions such as `"cost=10"` that leave that sweep one setting.
+    trust
+        Allow that sweep to run the Python file or module that it names as its model.
     models, data
         As in a pipeline, and in `sweep.run`.
     **params
@@ -150,7 +150,7 @@ def fit(
     context.models = plain_copy(models or {}, "models")
     notes: dict[str, Any] = {}
     if source:
-        params, notes = _from_sweep(*source, where, params, context)
+        params, notes = _from_sweep(*source, where, params, context, trust)
     params = plain_copy(params, "the parameters")
     p = CategorizationParameters.checked(params | {"images": image_source(images)}, context)
     blocks = load_images(p, context)
@@ -205,7 +205,7 @@ def predict(
         Also find where in each image the decision came from: how far the predicted class's score
         falls when each part of the image is hidden. It takes 50 times as long.
     trust
-        Allow a saved model to run the Python file that it names.
+        Allow a saved model to run the Python file or module that it names.
     skip_bad_images, data
         As in a sweep.
 
@@ -258,7 +258,12 @@ def predict(
 
 
 def _from_sweep(
-    store: PathLike, name: str, where: Sequence[str], given: dict[str, Any], context: Context
+    store: PathLike,
+    name: str,
+    where: Sequence[str],
+    given: dict[str, Any],
+    context: Context,
+    trust: bool,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A sweep's parameters, with its models put in `context`; and the digests of what it read."""
     from sweep.api import open
@@ -272,17 +277,35 @@ def _from_sweep(
     # A built-in named model takes its settings as dotted parameters.
     for own in models.keys() & NAMED.keys():
         params |= {f"{own}.{key}": value for key, value in models.pop(own).items()}
+    callers = _code_files(given, context.models)
     context.models = {**models, **context.models}
+    if not trust:
+        _refuse_unknown_code(
+            store, _code_files(params | given, context.models) - callers, Path.cwd()
+        )
     accepted = CategorizationParameters.accepted_fields((params | given).get("features"), context)
     kept = {k: v for k, v in params.items() if k in accepted and k not in _TEST_PARAMETERS}
     return kept | given, attrs["inputs"]
 
 
-def _code_files(params: Mapping[str, Any], models: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def _refuse_unknown_code(file: PathLike, code: set[str], folder: PathLike) -> None:
+    """A saved model or a store may be a stranger's, so the code that it names is not run."""
+    if names := sorted(filter(needs_trust, code)):
+        raise SpecError(
+            f"{file} would run {', '.join(names)}, in {folder}. If that is code that you trust, "
+            "add --trust."
+        )
+
+
+def _code_files(params: Mapping[str, Any], models: Mapping[str, Mapping[str, Any]]) -> set[str]:
     """The names among a model's parts that are neither built in nor defined under `models`."""
-    names = [own.get("features") for own in (params, *models.values())]
-    names += [name for own in models.values() for name in own.get("combine", ())]
-    return [str(name) for name in names if name and name not in (*MODELS, *NAMED, *models)]
+    names = [str(params.get("features") or "c2")]
+    for name in names:  # The list grows as named models lead to their parts.
+        own = models.get(name, {})
+        names += {str(part) for part in (own.get("features"), *own.get("combine", ())) if part} - {
+            *names
+        }
+    return {*names} - {*MODELS, *NAMED, *models}
 
 
 def _from_format_1(saved: dict[str, Any]) -> None:

@@ -86,7 +86,15 @@ def compare(
 @click.command()
 @click.argument("store")
 @click.option("--out", type=Path, metavar="DIR", help="Default: the store's name + -report, here.")
-def report(store: str, out: Path | None) -> None:
+@click.option(
+    "--experiment",
+    "experiments",
+    multiple=True,
+    metavar="FILE|MODULE:NAME",
+    help="Run this experiment's code, to draw its own figures. A plug-in does not need it.",
+)
+def report(store: str, out: Path | None, experiments: tuple[str, ...]) -> None:
     """Write one HTML page of a store's results, and each figure as PNG and SVG."""
     with options.plain_warnings():
-        click.echo(f"Wrote {sweep.write_report(store, out)}, with its figures beside it.")
+        page = sweep.write_report(store, out, experiments=experiments)
+        click.echo(f"Wrote {page}, with its figures beside it.")

@@ -23,6 +23,7 @@ _skip = click.option("--skip-bad-images", is_flag=True, help="Leave out unreadab
     help="Take this sweep's settings, or its choice.",
 )
 @click.option("--where", multiple=True, metavar="NAME=VALUE", help="Leave that sweep one setting.")
+@click.option("--trust", is_flag=True, help="Let that sweep run the Python code that it names.")
 @options.settings("A parameter of `categorization` or of its model, as in features=gabor.")
 @options.data
 @_skip
@@ -54,7 +55,7 @@ def fit(images: str, out: Path, force: bool, overrides: dict[str, Any], **given:
     metavar="FOLDER",
     help="Draw where in each image the decision came from.",
 )
-@click.option("--trust", is_flag=True, help="Let MODEL run the Python file that it names.")
+@click.option("--trust", is_flag=True, help="Let MODEL run the Python code that it names.")
 @options.data
 @_skip
 @options.force

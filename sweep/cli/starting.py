@@ -1,31 +1,42 @@
 """Commands that show what there is to start from."""
 
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from sweep.errors import SpecError, suggest
 
+_CLASH = "Its name is taken. Use its full name."
+
 
 @click.command("list")
 @click.argument("name", required=False)
 def list_(name: str | None) -> None:
-    """List what is built in, or the parameters of the experiment or model NAME.
+    """List what is built in or installed, or the parameters of the experiment or model NAME.
 
-    NAME may also be `models`, or a model's Python file.
+    NAME may also be `models`, a model's Python file, or `package.module:name`.
     """
     from sweep import bundled
     from sweep.cli.terminal import console, table
-    from sweep.engine.graph.experiment import Context
+    from sweep.engine.graph.experiment import Context, Experiment
+    from sweep.engine.spec import plugins
     from sweep.engine.spec.documents import label, read_yaml
     from sweep.experiments import EXPERIMENTS, find_experiment
     from sweep.images import NAMED_SETS
     from sweep.models.choice import MODELS, built_in, choose
     from sweep.models.named import NAMED
-    from sweep.report.reference import parameter_rows, summary, variable_rows
+    from sweep.report.reference import Rows, parameter_rows, summary, variable_rows
 
-    if name in EXPERIMENTS:
+    offered = {kind: plugins.installed(kind) for kind in get_args(plugins.Kind)}
+    names = {kind: [each.name for each in own] for kind, own in offered.items()}
+    is_reference = name and ":" in name and ".py:" not in name
+    is_experiment = name in EXPERIMENTS or (name in names["experiments"] and name not in MODELS)
+    if name and (
+        is_experiment
+        or (is_reference and isinstance(plugins.load("experiments", name), Experiment))
+    ):
         found = find_experiment(name)
         sections = [
             (["parameter", "default", "meaning"], parameter_rows(found.parameters)),
@@ -34,8 +45,10 @@ def list_(name: str | None) -> None:
     elif name in NAMED:
         sections = [(["setting", "value"], [(k, label(v)) for k, v in NAMED[name].items()])]
     elif name:
-        if name not in (*MODELS, "models") and ".py" not in name:
-            hint = suggest(name, [*EXPERIMENTS, *MODELS, *NAMED])
+        if name not in (*MODELS, *names["models"], "models") and not (
+            is_reference or ".py" in name
+        ):
+            hint = suggest(name, [*EXPERIMENTS, *MODELS, *NAMED, *chain(*names.values())])
             raise SpecError(f"{name!r} is neither an experiment nor a model. {hint}")
         sections = [
             (
@@ -56,6 +69,11 @@ def list_(name: str | None) -> None:
             (["image set", ""], [(name, known.description) for name, known in NAMED_SETS.items()]),
             (["cluster file", ""], [(name, _first_comment(path)) for name, path in deployments]),
         ]
+        for kind, taken in ("experiments", EXPERIMENTS), ("models", [*MODELS, *NAMED]):
+            clashes = {n for n in names[kind] if n in taken or names[kind].count(n) > 1}
+            rows: Rows = [(*each, _CLASH if each.name in clashes else "") for each in offered[kind]]
+            header = [f"plug-in {kind[:-1]}", "full name", "package", ""]
+            sections += [(header, rows)] if rows else []
     for header, rows in sections:
         console().print(table(header, rows, left=len(header)), "")
 

@@ -1,8 +1,9 @@
 """Experiments join the images and the science to the engine, one module each."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from sweep.engine.graph.experiment import Experiment
+from sweep.engine.spec import plugins
 from sweep.errors import SpecError, suggest
 
 #: Each is a module here that holds an experiment of the same name.
@@ -20,9 +21,12 @@ EXPERIMENTS = (
 
 
 def find_experiment(name: str) -> Experiment:
-    if name not in EXPERIMENTS:
-        raise SpecError(
-            f"{name!r} is neither an experiment nor a .py file. {suggest(name, EXPERIMENTS)}"
-        )
-    found: Experiment = getattr(import_module(f"{__name__}.{name}"), name)
+    """A built-in experiment, an installed package's entry point, or `package.module:name`."""
+    reference = f"{__name__}.{name}:{name}"
+    found = resolve_name(reference) if name in EXPERIMENTS else plugins.load("experiments", name)
+    if found is None:
+        known = [*EXPERIMENTS, *(each.name for each in plugins.installed("experiments"))]
+        raise SpecError(f"{name!r} is neither an experiment nor a .py file. {suggest(name, known)}")
+    if not isinstance(found, Experiment):
+        raise SpecError(f"{name} is not an experiment. Mark it with @sweep.experiment(...).")
     return found

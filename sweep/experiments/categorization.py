@@ -60,7 +60,12 @@ VARIABLES = {
 }
 
 
-@experiment(CategorizationParameters, VARIABLES, headline=["accuracy", "validation_accuracy"])
+@experiment(
+    CategorizationParameters,
+    VARIABLES,
+    headline=["accuracy", "validation_accuracy"],
+    figures="sweep.report.experiments.categorization:exhibits",
+)
 def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
     """Name the class of each test image, from any model's features."""
     images, split = load_images(p, context), split_images(p, context)

@@ -130,6 +130,7 @@ def _categories(fixed: Mapping[str, Any], context: Context) -> list[str]:
     VARIABLES,
     headline=["roc_area", "equilibrium_accuracy"],
     choices={"category": _categories},
+    figures="sweep.report.experiments.detection:exhibits",
 )
 def detection(p: DetectionParameters, context: Context) -> list[Part]:
     """Tell one category from background, from any model's features, with an SVM or gentleBoost."""

@@ -80,7 +80,13 @@ def _every_fold(fixed: Mapping[str, Any], context: Context) -> range:
     return range(fixed.get("folds", EncodingParameters.model_fields["folds"].default))
 
 
-@experiment(EncodingParameters, VARIABLES, headline=["median_r"], choices={"split": _every_fold})
+@experiment(
+    EncodingParameters,
+    VARIABLES,
+    headline=["median_r"],
+    choices={"split": _every_fold},
+    figures="sweep.report.experiments.encoding:exhibits",
+)
 def encoding(p: EncodingParameters, context: Context) -> list[Part]:
     """Predict each voxel's or neuron's responses from a model's features, by ridge regression."""
     images = load_images(p, context)

@@ -101,7 +101,12 @@ class _Trial(NamedTuple):
     parts: list[Part]
 
 
-@experiment(FilterBanks, VARIABLES, headline=["accuracy"])
+@experiment(
+    FilterBanks,
+    VARIABLES,
+    headline=["accuracy"],
+    figures="sweep.report.experiments.filter_banks:exhibits",
+)
 def filter_banks(p: FilterBanks, context: Context) -> list[Part]:
     """Recognise identities by nearest neighbour, from a bank of two-lobe operators."""
     images = load_images(p, context)

@@ -149,7 +149,12 @@ class _Search(NamedTuple):
     floor: Node | None = None
 
 
-@experiment(OperatorSearch, VARIABLES, headline=_HEADLINE)
+@experiment(
+    OperatorSearch,
+    VARIABLES,
+    headline=_HEADLINE,
+    figures="sweep.report.experiments.operator_search:exhibits",
+)
 def operator_search(p: OperatorSearch, context: Context) -> list[Part]:
     """Score every pair of boxes by how well it tells one identity from two."""
     images, grid = load_images(p, context), p.grid_shape

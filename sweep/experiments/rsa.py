@@ -90,7 +90,13 @@ class Scored(NamedTuple):
     subjects: Sequence[int]
 
 
-@experiment(RsaParameters, VARIABLES, headline=["similarity"], replicates=["subject"])
+@experiment(
+    RsaParameters,
+    VARIABLES,
+    headline=["similarity"],
+    replicates=["subject"],
+    figures="sweep.report.experiments.rsa:exhibits",
+)
 def rsa(p: RsaParameters, context: Context) -> list[Part]:
     """Compare the dissimilarities of a model's features with those in brains or behaviour."""
     images = load_images(p, context)

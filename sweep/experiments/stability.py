@@ -73,7 +73,12 @@ class _ConditionStack(NamedTuple):
     labels: Labels
 
 
-@experiment(Stability, VARIABLES, headline=["stability", "floor", "variance"])
+@experiment(
+    Stability,
+    VARIABLES,
+    headline=["stability", "floor", "variance"],
+    figures="sweep.report.experiments.stability:exhibits",
+)
 def stability(p: Stability, context: Context) -> list[Part]:
     """Correlate a bank's responses across conditions, and measure their variance over people."""
     images = load_images(p, context)

@@ -38,7 +38,13 @@ _PROBES = Labels(
 )
 
 
-@experiment(TuningParameters, VARIABLES, headline=["orientation_bandwidth", "frequency_bandwidth"])
+@experiment(
+    TuningParameters,
+    VARIABLES,
+    headline=["orientation_bandwidth", "frequency_bandwidth"],
+    figures="sweep.report.experiments.tuning:exhibits",
+    generic_figures=False,
+)
 def tuning(p: TuningParameters, context: Context) -> list[Part]:
     """Orientation and frequency bandwidths of S1 and C1 units under gratings, bars and edges."""
     seconds = 1.5e-4 * sum(size**2 for size in p.sizes_px)

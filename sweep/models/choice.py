@@ -1,4 +1,4 @@
-"""From the parameter `features` to models: built in, from a file, named, or combined."""
+"""From the parameter `features` to models: built in, installed, in a file, or combined."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -16,6 +16,7 @@ from sweep.datasets.rows import SUFFIXES
 from sweep.datasets.splits import Split
 from sweep.engine.graph.experiment import Context, Labels, Parameters, TrainingParameters
 from sweep.engine.graph.stages import Node, Nodes, stage
+from sweep.engine.spec import plugins
 from sweep.engine.spec.documents import label, validate
 from sweep.engine.spec.user_code import load_module
 from sweep.errors import SpecError, closest, suggest
@@ -108,8 +109,8 @@ class ModelParameters(SubsetParameters):
     fits_models: ClassVar[bool] = True
 
     features: str | Any = "c2"
-    """The model: a built-in one, a Python file, a file of precomputed rows, or a name under
-    `models`."""
+    """The model: a built-in one, a plug-in, a Python file, a file of precomputed rows, or a name
+    under `models`."""
     height_px: int | None = Field(140, ge=1, le=10_000)
     """Resize every image to this height, keeping its aspect; null leaves them as they are."""
 
@@ -429,7 +430,7 @@ def _choices(features: Any, context: Context, within: tuple[str, ...]) -> Iterat
 
 def _model(features: Any, context: Context) -> tuple[type[Parameters], Callable[[Any], Model]]:
     if isinstance(features, str):
-        file = re.sub(r"(\.\w+):.*", r"\1", features)
+        file = _file_of(features)
         if features in MODELS:
             features = built_in(features)
         elif Path(file).suffix == ".py":
@@ -437,13 +438,33 @@ def _model(features: Any, context: Context) -> tuple[type[Parameters], Callable[
         elif Path(file).suffix.lower() in SUFFIXES:
             return Parameters, lambda p: Precomputed(file=features)
         else:
-            raise SpecError(
-                f"{features!r} is not a model, a .py file or a file of features. "
-                f"{suggest(features, [*context.models, *MODELS, *NAMED])}"
-            )
+            features = _in_package(features, context)
     if isinstance(features, type) and issubclass(features, Model):
         return features, lambda p: p
     return context.once(function_model, features)
+
+
+def _in_package(name: str, context: Context) -> Any:
+    if (found := plugins.load("models", name)) is None:
+        known = [*context.models, *MODELS, *NAMED, *(p.name for p in plugins.installed("models"))]
+        raise SpecError(
+            f"{name!r} is not a model, a .py file or a file of features. {suggest(name, known)}"
+        )
+    if not (issubclass(found, Model) if isinstance(found, type) else callable(found)):
+        raise SpecError(f"{name} is not a model. Name a function, or a subclass of sweep.Model.")
+    return found
+
+
+def needs_trust(name: str) -> bool:
+    """Whether the name may run code that is neither built in nor an installed entry point."""
+    suffix = Path(_file_of(name)).suffix
+    is_reference = ":" in name and suffix.lower() not in SUFFIXES
+    return suffix == ".py" or (is_reference and not plugins.is_installed("models", name))
+
+
+def _file_of(features: str) -> str:
+    """The file in `file.py:name` or `file.mat:variable`."""
+    return re.sub(r"(\.\w+):.*", r"\1", features)
 
 
 def _in_file(path: Path, name: str, context: Context) -> Any:

@@ -18,7 +18,23 @@ Verdict = Literal["holds", "does not hold", "not run"]
 
 @dataclass(frozen=True, slots=True)
 class CaptionedFigure:
-    """A figure. Its `name` also names its files."""
+    """A figure for a report, as the `figures` of `sweep.experiment` yield it.
+
+    Parameters
+    ----------
+    name
+        It also names the figure's files.
+    caption
+        The text under the figure.
+    figure
+        A matplotlib figure.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> sweep.CaptionedFigure("errors", "Errors by class.", Figure()).caption
+    'Errors by class.'
+    """
 
     name: str
     caption: str

@@ -7,7 +7,7 @@ import os
 import pkgutil
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -17,10 +17,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from sweep.engine.graph.experiment import Experiment
 from sweep.engine.store.objects import Store
 from sweep.errors import DamageError, StoreError
-from sweep.report import analyses, experiments, figures, generic, papers
+from sweep.report import analyses, figures, generic, papers
 from sweep.report.exhibits import CaptionedFigure, Claim, Exhibit, Gap, obstacle
+from sweep.report.experiments import declared_figures, trusted_experiment
 from sweep.report.folders import fill
 from sweep.report.text import duration, printable
 from sweep.results import groups as grouped
@@ -117,7 +119,12 @@ class _Gallery:
         return _Picture(stem, exhibit.caption, base64.b64encode(svg).decode(), inches)
 
 
-def write_report(store: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+def write_report(
+    store: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    experiments: Sequence[str | os.PathLike[str] | Experiment] = (),
+) -> Path:
     """Write a store's report: `index.html`, and each figure as PNG and SVG.
 
     Parameters
@@ -127,6 +134,9 @@ def write_report(store: str | os.PathLike[str], out: str | os.PathLike[str] | No
     out
         A folder; by default the store's name with `-report`, here. An earlier report there is
         replaced, and no other file is touched.
+    experiments
+        Experiments of your own whose figures to draw, each as a sweep would name it. A report runs
+        no code that a store names, except for built-in experiments and installed plug-ins.
 
     Returns
     -------
@@ -145,14 +155,16 @@ def write_report(store: str | os.PathLike[str], out: str | os.PathLike[str] | No
     folder = Path(f"{stem}-report" if out is None else out).expanduser()
     sweeps = {name: grouped.open_groups(results, name) for name in results}
     attrs = {name: grouped.first(groups).attrs for name, groups in sweeps.items()}
-    gallery = _Gallery()
+    gallery, trusted = _Gallery(), [*map(trusted_experiment, experiments)]
     with figures.house_style():
         reproductions = [
             _paper(module, {n: sweeps[n] for n in sweeps if attrs[n]["paper"] == paper}, gallery)
             for paper in dict.fromkeys(own["paper"] for own in attrs.values())
             if (module := _module(papers, paper))
         ]
-        sections = [_sweep(results, name, groups, gallery) for name, groups in sweeps.items()]
+        sections = [
+            _sweep(results, name, groups, gallery, trusted) for name, groups in sweeps.items()
+        ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sweep.report", "."),
         autoescape=True,
@@ -200,18 +212,22 @@ def _paper(module: ModuleType, sweeps: Mapping[str, Groups], gallery: _Gallery) 
     return _Section(name, module.CITATION, warning, entries, claims)
 
 
-def _sweep(results: Results, name: str, groups: Groups, gallery: _Gallery) -> _Section:
+def _sweep(
+    results: Results, name: str, groups: Groups, gallery: _Gallery, trusted: Sequence[Experiment]
+) -> _Section:
     attrs = grouped.first(groups).attrs
-    module = _module(experiments, attrs["spec"]["experiment"])
+    particular, is_generic = declared_figures(attrs, trusted)
 
     def exhibits() -> Iterator[Exhibit]:
         if failures := results.record(name).failures:
             columns = ["point", "stage", "error"]
             rows = [[each[column] for column in columns] for each in failures[:_FAILURES_SHOWN]]
             yield Listing(name, f"Failed points: {len(rows)} of {len(failures):,}", columns, rows)
-        if is_generic := getattr(module, "GENERIC", True):
+        if is_generic:
             yield from generic.exhibits(name, groups)
-        if particular := getattr(module, "exhibits", None):
+        if isinstance(particular, str):
+            yield Gap(f"{name}-figures", particular)
+        elif particular:
             for path, dataset in groups.items():
                 own = f"{name}-{path}" if path else name
                 yield from _guarded(own, particular, own, dataset)

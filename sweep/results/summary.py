@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """A table. Cells are shown as `str` gives them, and floats to four figures."""
+    """A table. Cells are shown as `str` gives them, and floats to four figures.
+
+    Examples
+    --------
+    >>> sweep.Listing("errors", "Errors by class.", ["class", "errors"], [["cat", 2]]).rows
+    [['cat', 2]]
+    """
 
     name: str
     caption: str

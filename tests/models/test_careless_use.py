@@ -184,7 +184,7 @@ def test_fit_takes_a_searchs_choice_as_it_was_typed(run_here):
         "select": {"over": ["trial", "rule"], "folds": 2},
     }
     result = run_here(pipeline(models=models, **sections), "out.zarr")["it"].sel(features="mine")
-    model = sweep.fit(IMAGES, source=("out.zarr", "it"), where=["features=mine"])
+    model = sweep.fit(IMAGES, source=("out.zarr", "it"), where=["features=mine"], trust=True)
     assert model.features[0].shape == (24, 12 * result.selected_count.item())
     assert model.params["classifier"] == result.selected_classifier.item()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar
@@ -377,6 +377,8 @@ def lasting(function: Callable[P, R]) -> Callable[P, R]:
 
 
 Build = Callable[[Any, Context], Node | Sequence[Part]]
+#: From a name and an `xarray.Dataset` to figures and tables.
+Figures = Callable[[str, Any], Iterable[Any]]
 Choices = Callable[[Mapping[str, Any], Context], Sequence[Any]]
 
 
@@ -390,10 +392,16 @@ class Experiment:
     headline: tuple[str, ...]
     choices: Mapping[str, Choices]
     replicates: tuple[str, ...]
+    figures: Figures | str | None = None
+    generic_figures: bool = True
 
     @property
     def name(self) -> str:
         return self.build.__name__
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.build.__module__.startswith("sweep.")
 
     @property
     def summary(self) -> str:
@@ -407,6 +415,8 @@ def experiment(
     headline: Sequence[str] = (),
     choices: Mapping[str, Choices] | None = None,
     replicates: Sequence[str] = (),
+    figures: Figures | str | None = None,
+    generic_figures: bool = True,
 ) -> Callable[[Build], Experiment]:
     """Make an experiment of a function from one point's parameters to the parts of its result.
 
@@ -423,6 +433,12 @@ def experiment(
         For an axis given as `all`, a function from the fixed parameters to its values.
     replicates
         The variables' own dimensions that summaries average over, such as subjects.
+    figures
+        A function for the report, or its `package.module:name`. It is called as
+        `figures(name, result)` for each dataset of a sweep, and yields `sweep.CaptionedFigure` and
+        `sweep.Listing` objects, whose names should start with `name`.
+    generic_figures
+        Whether the report also plots the headline variables against the sweep's axes.
 
     Examples
     --------
@@ -444,4 +460,6 @@ def experiment(
         tuple(headline),
         dict(choices or {}),
         tuple(replicates),
+        figures,
+        generic_figures,
     )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -160,7 +160,8 @@ def _experiment(
             found = find(label(given))
         except SpecError as error:
             raise SpecError(f"{name}.experiment: {error}") from None
-        yield found
+        with nullcontext() if found.is_built_in else blaming(given):
+            yield found
 
 
 def load_experiment(path: Path) -> Experiment:
@@ -272,7 +273,9 @@ def _described(
         for key, field in given.fields.items()
         if not field.is_required()
     }
-    is_built_in = experiment.build.__module__.startswith("sweep.")
+    is_built_in = experiment.is_built_in
+    if not is_built_in and experiment.figures:
+        attrs["has_figures"] = 1  # So that a report that cannot find the experiment says so.
     axes = _labelled(axes)
     every = [parts for _, parts in built]
     return Sweep(

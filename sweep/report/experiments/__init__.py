@@ -1,7 +1,65 @@
-"""Figures for any sweep of one experiment, in a module named after that experiment.
+"""The figures that an experiment declares, with `figures` of `sweep.experiment`.
 
-A module defines `exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]`, which is called
-for each dataset of each such sweep. `name` is the sweep's, joined to the child group's if there
-is one: start each exhibit's name with it. The generic figure is drawn too, unless the module sets
-`GENERIC = False`.
+Those of the built-in experiments are in the modules here.
 """
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from sweep.engine.graph.experiment import Experiment, Figures
+from sweep.engine.graph.sweeps import load_experiment
+from sweep.engine.spec import plugins
+from sweep.engine.spec.user_code import blaming
+from sweep.errors import SpecError
+from sweep.experiments import EXPERIMENTS, find_experiment
+from sweep.report.exhibits import CaptionedFigure, Exhibit, Gap
+from sweep.results.summary import Listing
+
+
+def trusted_experiment(given: str | os.PathLike[str] | Experiment) -> Experiment:
+    """An experiment that the user, and not a store, has named."""
+    if isinstance(given, Experiment):
+        return given
+    is_file = (path := Path(given)).suffix == ".py"
+    return load_experiment(path.expanduser().resolve()) if is_file else find_experiment(str(given))
+
+
+def declared_figures(
+    attrs: Mapping[str, Any], trusted: Sequence[Experiment]
+) -> tuple[Figures | str | None, bool]:
+    """What draws a result's own figures, or why nothing can; and whether to draw generic ones.
+
+    A store may be a stranger's, so the experiment that it names is imported only if it is built in
+    or is an installed entry point.
+    """
+    name = attrs["spec"]["experiment"]
+    try:
+        found = next((each for each in trusted if each.name == attrs["experiment"]), None)
+        if not found and (name in EXPERIMENTS or plugins.is_installed("experiments", name)):
+            found = find_experiment(name)
+        if not found and attrs.get("has_figures"):
+            raise SpecError(
+                f"The experiment {name} has figures of its own, but is not an installed plug-in. "
+                "To draw them, install it, or name its code with `sweep report --experiment`."
+            )
+    except SpecError as error:
+        return str(error), True
+    if not found:
+        return None, True
+
+    def exhibits(prefix: str, result: Any) -> Iterator[Exhibit]:
+        with nullcontext() if found.is_built_in else blaming(f"the figures of {name}"):
+            draw = resolve_name(own) if isinstance(own := found.figures, str) else own
+            for each in draw(prefix, result) if draw else ():
+                is_figure = isinstance(each, CaptionedFigure) and isinstance(each.figure, Figure)
+                if not (is_figure or isinstance(each, Listing | Gap)):
+                    raise TypeError("yield sweep.CaptionedFigure(name, caption, matplotlib_figure)")
+                yield each
+
+    return exhibits, found.generic_figures

@@ -11,7 +11,6 @@ from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import GUIDE, axis_label, log_axis, panels
 from sweep.results.summary import Listing
 
-GENERIC = False
 _MOST_PLATES = 6
 
 

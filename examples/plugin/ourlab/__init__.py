@@ -1,0 +1,1 @@
+"""A package that adds a model and an experiment to rfsweep."""
