@@ -17,9 +17,9 @@ from scipy.optimize import nnls
 import sweep
 from benchmarks.timing import SWEEP, Bench
 from sweep.engine.graph import costs
-from sweep.engine.graph.collection import without_collection
+from sweep.engine.graph.gc_pause import gc_paused
+from sweep.engine.graph.missing_work import all_nodes
 from sweep.engine.graph.plan import Plan
-from sweep.engine.graph.tasks import all_nodes
 from sweep.engine.runtime.job import Job, JobRef
 
 _SAMPLE_SECONDS = 0.1
@@ -94,7 +94,7 @@ def record(bench: Bench, pipeline: Path, workers: int, store: Path | None = None
     }
     total = sum(map(sum, phases.values()))
     own, scheduler = phases.pop(submitter), phases.pop(lines[0]["pid"])
-    with without_collection():
+    with gc_paused():
         plan = sweep.plan(pipeline, bench.fresh(".zarr"), data=named_sets(bench))
     return Trace(
         _steps(lines, plan),

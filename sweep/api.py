@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweep import bundled, clusters
-from sweep.engine.graph.collection import without_collection
 from sweep.engine.graph.costs import refuse_oversize
 from sweep.engine.graph.experiment import Context
+from sweep.engine.graph.gc_pause import gc_paused
 from sweep.engine.graph.plan import Plan, make_plan
 from sweep.engine.graph.sweeps import expand
 from sweep.engine.runtime.submit import submit
@@ -75,7 +75,7 @@ def plan(
     target.is_created()  # Refuses a folder of other files before any image is read.
     # A bundled pipeline has no folder of the user's, so paths in its overrides start here.
     context = Context.at(Path.cwd() if base == bundled.PIPELINES else base, data)
-    with without_collection():
+    with gc_paused():
         made = make_plan(target, *expand(spec, context, find_experiment))
     refuse_changed_models(made)
     return made

@@ -18,9 +18,9 @@ from dask.system import CPU_COUNT
 from sweep.clusters.machine import memory_bytes
 from sweep.datasets.listings import RememberingContext
 from sweep.engine.graph.experiment import Context, Experiment, Mosaic
+from sweep.engine.graph.missing_work import stored_inputs
 from sweep.engine.graph.stages import walk
 from sweep.engine.graph.sweeps import Sweep, expand
-from sweep.engine.graph.tasks import stored_inputs
 from sweep.engine.runtime import in_process
 from sweep.engine.runtime.evaluate import Cache
 from sweep.engine.spec.pipeline import Pipeline, read_pipeline

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import sweep
 from sweep.cli import sweep as group
-from sweep.engine.runtime.rounds import Rounds
+from sweep.engine.runtime.run_loop import RunLoop
 from sweep.engine.runtime.submit import submit
 from sweep.engine.store import lock
 from sweep.engine.store.inventory import tidy
@@ -96,8 +96,8 @@ class OneAtATime:
 def run_here():
     """Runs a pipeline through the driver's own loop, in this process. It is quick."""
 
-    def start_driver(job_ref, status, meanwhile):
-        Rounds(job_ref, status, OneAtATime()).run()
+    def start_driver(job_ref, status):
+        RunLoop(job_ref, status, OneAtATime()).run()
         tidy(job_ref.store)
         lock.record_end(job_ref.store, status, "failed" if status.error else "done", status.error)
 

@@ -133,10 +133,10 @@ def cancel(store: str) -> None:
 
 
 def _make_plan(**given: Any) -> Plan:
-    from sweep.engine.graph.collection import without_collection
+    from sweep.engine.graph.gc_pause import gc_paused
     from sweep.report.text import printable
 
-    with without_collection():
+    with gc_paused():
         made = sweep.plan(**given)
         # The plan lasts as long as the command, so the collector need never go through it.
         gc.freeze()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,11 +66,8 @@ def prepare(
     def start() -> Iterator[StartDriver]:
         with reach() as reached:
 
-            def start_driver(
-                job_ref: JobRef, status: Status, meanwhile: Callable[[], None]
-            ) -> None:
+            def start_driver(job_ref: JobRef, status: Status) -> None:
                 reached.ask(lambda connection: connection.start_driver(job_ref, status))
-                meanwhile()
 
             since = reached.ask(Connection.start_recording) if report else {}
             yield start_driver

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveInt
 
 from sweep.datasets.near_copies import SIDE_PX, find_near_copies, thumbnails
-from sweep.datasets.picking import Picked, in_block_order, mapped
+from sweep.datasets.picked_items import Picked, in_block_order, mapped
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Variable, lasting
 from sweep.engine.graph.stages import Keyed, Node, Nodes, Stage, content_key, stage
 from sweep.engine.spec.streams import rng

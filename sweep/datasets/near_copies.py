@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sweep.datasets.picking import mapped
+from sweep.datasets.picked_items import mapped
 from sweep.engine.graph.experiment import Variable
 from sweep.engine.graph.stages import stage
 from sweep.images import resize

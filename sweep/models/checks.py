@@ -16,9 +16,10 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from sweep.engine.graph.missing_work import Inventory, all_nodes
 from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Keyed, Node, Nodes, stage, walk
-from sweep.engine.graph.tasks import Inventory, all_nodes, block_path
+from sweep.engine.graph.task import block_path
 from sweep.engine.runtime.evaluate import compute
 from sweep.engine.spec.user_code import blaming
 from sweep.engine.store.chunks import load_block

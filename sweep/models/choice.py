@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
@@ -119,8 +119,7 @@ class ModelParameters(SubsetParameters):
     @property
     def chosen(self) -> Chosen:
         """Points with the same model and settings share one, so that planning can be cached."""
-        found: Chosen = self._private("_chosen")
-        return found
+        return cast("Chosen", self._chosen)
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks
-from sweep.datasets.picking import mapped
+from sweep.datasets.picked_items import mapped
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng

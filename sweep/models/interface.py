@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
-from sweep.datasets.picking import in_block_order
+from sweep.datasets.picked_items import in_block_order
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Part
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import DataError, SpecError

@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, Labels, Part, Variable
-from sweep.engine.graph.stacks import Rows, Stack
+from sweep.engine.graph.mosaics import MosaicGroup
 from sweep.engine.graph.stages import Nodes
 from sweep.errors import SpecError
 from sweep.models.choice import ModelParameters, checked_table
@@ -96,14 +96,9 @@ def _table(
         suffix = "" if layer == "activation" else f"_{layer}"
         variable = Variable(f"the model's layer {layer}", ("image", f"feature{suffix}"))
         whole = Nodes(joined(Nodes(block)) for block in zip(*tiles, strict=True))
-        stack = Stack(whole, [(len(images), len(names))], "float32", images.starts)
-        parts.append(
-            Rows(
-                f"activation{suffix}",
-                ACTIVATION_VARIABLES.get(f"activation{suffix}", variable),
-                stack,
-            )
-        )
+        name, shape = f"activation{suffix}", (len(images), len(names))
+        declared = {name: ACTIVATION_VARIABLES.get(name, variable)}
+        parts += MosaicGroup(declared, whole, [shape], "float32", images.starts).mosaics
         parts += [Labels(None, **{f"feature{suffix}": names})] if is_named else []
     if strips:
         if is_combined and metric == "euclidean":
@@ -117,6 +112,6 @@ def _table(
 def _compared(images: ImageBlocks, layer: str, strips: Nodes) -> list[Part]:
     name, dims = f"{layer}_dissimilarity", ("image", "other_image")
     variable = Variable(f"dissimilarity of two images in the layer {layer}", dims)
-    stack = Stack(strips, [(len(images), len(images))], "float32")
-    matrix = Rows(name, DISSIMILARITY_VARIABLES.get(name, variable), stack)
+    declared = {name: DISSIMILARITY_VARIABLES.get(name, variable)}
+    (matrix,) = MosaicGroup(declared, strips, [(len(images), len(images))], "float32").mosaics
     return [matrix, Labels(other_image=images.labels.values["image"])]

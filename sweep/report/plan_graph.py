@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 from sweep.engine.graph.experiment import Labels, Mosaic
+from sweep.engine.graph.missing_work import graph_of, stored_inputs
 from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Node, Nodes, walk
-from sweep.engine.graph.tasks import graph_of, stored_inputs
 
 # In inches.
 _WIDTH, _HEIGHT, _COLUMN, _ROW = 2.0, 0.8, 2.7, 1.15

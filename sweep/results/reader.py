@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.store.manifests import RECORDS, WANTED, Record, has_result
 from sweep.engine.store.objects import KEPT, Store
+from sweep.engine.store.records import RECORDS, WANTED, Record, has_result
 from sweep.errors import StoreError, suggest
 
 if TYPE_CHECKING:

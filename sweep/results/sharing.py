@@ -14,8 +14,8 @@ from posixpath import dirname
 from typing import TYPE_CHECKING
 
 from sweep.engine.store.codec import fingerprint
-from sweep.engine.store.manifests import WANTED, Record
 from sweep.engine.store.objects import METADATA, Store
+from sweep.engine.store.records import WANTED, Record
 from sweep.errors import SpecError, StoreError, suggest
 from sweep.results.export import EXPORT_MARK, writing
 from sweep.results.groups import axes, leaves

@@ -4,7 +4,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.engine.graph.stacks import write_chunks
+from sweep.engine.graph.mosaics import write_chunks
 from sweep.engine.store import chunks
 from sweep.engine.store.arrays import GroupWriter
 from sweep.engine.store.objects import Store

@@ -234,7 +234,7 @@ def test_both_rectifications_share_their_blocks_and_a_fine_grid_stays_small(tmp_
     assert [task.keys for task in blocks(BOTH)] == [task.keys for task in blocks()]
     billions = blocks(grid_shape=[30, 24])
     assert {task.stage for task in billions} == {"operator_leaders"}
-    assert sum(task.cost.disk for task in billions) < 10e6
+    assert sum(node.cost.disk for task in billions for node in task.nodes) < 10e6
 
 
 @pytest.mark.parametrize(

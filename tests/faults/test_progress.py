@@ -94,6 +94,6 @@ def test_a_users_worker_ttl_is_named_as_the_cause_of_deaths(bench, client, monke
         client.log_event("scheduler", {"action": "worker-ttl-timed-out"})
         raise sweep.errors.RunError("its worker died")
 
-    monkeypatch.setattr(driver.Rounds, "run", time_out)
+    monkeypatch.setattr(driver.RunLoop, "run", time_out)
     with pytest.raises(sweep.SweepError, match=r"died\n.*holds the GIL.*worker-ttl"):
         bench.run()

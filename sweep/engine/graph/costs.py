@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from sweep.engine.graph.experiment import Labels, Mosaic
 from sweep.engine.graph.later_steps import later_nodes
+from sweep.engine.graph.missing_work import graph_of
 from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Cost, Node, Nodes, walk
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import graph_of
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
 

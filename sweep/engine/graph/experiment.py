@@ -76,7 +76,7 @@ class Parameters(BaseModel):
     seed: Annotated[int, Replicate()] = 0
     """Seeds every random stream; the pipeline's `seed` unless set here."""
 
-    #: A field whose value brings parameters of its own, as the choice of a model does.
+    #: The name of a field whose value adds further parameters, as choosing a model does.
     choice_field: ClassVar[str] = ""
 
     @classmethod
@@ -121,10 +121,6 @@ class Parameters(BaseModel):
         """Validate a point. `where` locates a parameter in the pipeline, for errors."""
         return validate(cls, values, where)
 
-    def _private(self, name: str) -> Any:
-        """A private attribute. Pydantic takes thirty times as long to find one."""
-        return self.__pydantic_private__[name]  # type: ignore[index]
-
     def resolved_values(self) -> dict[str, Any]:
         """The value of every parameter, given or not, in JSON's types."""
         values: dict[str, Any] = to_jsonable_python(self.model_dump(), fallback=label)
@@ -156,8 +152,7 @@ class TrainingParameters(Parameters):
     @property
     def validation(self) -> Validation | None:
         """Set on the points by which `select` chooses. They must not touch the test data."""
-        found: Validation | None = self._private("_validation")
-        return found
+        return self._validation
 
     def for_validation(self, validation: Validation) -> Self:
         copy = self.model_copy()
@@ -215,16 +210,16 @@ class Variable:
     Parameters
     ----------
     description, units
-        What it is, for figures and tables.
+        What the variable is and how it is measured, for figures and tables.
     dims
-        Its own dimensions, which follow the sweep's axes.
+        The variable's own dimensions. In a result they come after the sweep's axes.
     ragged
-        Pad it where its length differs between points. Otherwise that splits the result into
-        groups.
+        Pad the variable if its length differs between points. Otherwise, different lengths split
+        the result into groups.
     optional
-        Let a point leave it out. Otherwise such a point fails.
+        Allow a point not to return the variable. Otherwise such a point fails.
     index
-        It holds places along another dimension, and so stays an integer when padded.
+        The variable holds indices along another dimension, and so stays an integer when padded.
     items
         For a score, the test items that it is a mean over. See `sweep.Items`.
 
@@ -258,9 +253,9 @@ class Mosaic:
     name
         The variable, whose dimensions the experiment declares with `sweep.Variable`.
     tiles
-        Nodes whose values are consecutive rows of it.
+        Nodes whose values are consecutive rows of the array.
     shape, dtype
-        Those of the whole array.
+        The shape and type of the whole array.
 
     Examples
     --------
@@ -346,31 +341,26 @@ class Context:
 
     def once(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function once for each set of arguments, however many points ask."""
-        # With the types, since 1, 1.0 and True are equal.
-        key: Hashable = function, args, *map(type, args)
-        if kwargs:
-            key = key, *kwargs.items(), *map(type, kwargs.values())
-        result: R = self._cache.get(key, _ABSENT)
-        if result is _ABSENT:
-            result = self._cache[key] = function(*args, **kwargs)
-        return result
+        # The key includes the types, because 1, 1.0 and True are equal in Python.
+        key = function, args, *map(type, args), *kwargs.items(), *map(type, kwargs.values())
+        return self.cached(key, lambda: function(*args, **kwargs))
 
     def cached(self, key: Hashable, make: Callable[[], R]) -> R:
-        """The same, for a call that `key` stands for."""
+        """Call `make` the first time that `key` is given, and afterwards return the same value."""
         result: R = self._cache.get(key, _ABSENT)
         if result is _ABSENT:
             result = self._cache[key] = make()
         return result
 
 
-#: See `lasting`.
+#: The functions that `lasting` has marked.
 LASTING: set[Callable[..., Any]] = set()
 
 
 def lasting(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function for `Context.once` that reads no file, and adds nothing to `inputs`.
 
-    What it makes of an image set may then be kept from one call of `sweep.evaluate` to the next.
+    Its return value may then be kept from one call of `sweep.evaluate` to the next.
     """
     LASTING.add(function)
     return function
@@ -379,7 +369,8 @@ def lasting(function: Callable[P, R]) -> Callable[P, R]:
 Build = Callable[[Any, Context], Node | Sequence[Part]]
 #: From a name and an `xarray.Dataset` to figures and tables.
 Figures = Callable[[str, Any], Iterable[Any]]
-Choices = Callable[[Mapping[str, Any], Context], Sequence[Any]]
+#: Gives the values of an axis that is written as `all`, from the fixed parameters.
+AxisValues = Callable[[Mapping[str, Any], Context], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -390,7 +381,7 @@ class Experiment:
     parameters: type[Parameters]
     variables: Mapping[str, Variable]
     headline: tuple[str, ...]
-    choices: Mapping[str, Choices]
+    choices: Mapping[str, AxisValues]
     replicates: tuple[str, ...]
     figures: Figures | str | None = None
     generic_figures: bool = True
@@ -413,7 +404,7 @@ def experiment(
     variables: Mapping[str, Variable] | None = None,
     *,
     headline: Sequence[str] = (),
-    choices: Mapping[str, Choices] | None = None,
+    choices: Mapping[str, AxisValues] | None = None,
     replicates: Sequence[str] = (),
     figures: Figures | str | None = None,
     generic_figures: bool = True,

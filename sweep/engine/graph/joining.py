@@ -1,7 +1,8 @@
-"""Join into one task the blocks that cost less together, as `Stage.together` declares.
+"""Join several blocks into one task, for a stage whose calls share work (see `Stage.together`).
 
-Such a stage pairs two things, as C2 pairs images with a dictionary: the first is read from blocks,
-and the second is prepared. Each block keeps its own key, so joining changes no stored value.
+Such a stage pairs two things, as C2 pairs images with a dictionary. The first is loaded from
+blocks, and the second is a `prepared` value. Each block keeps its own key, so joining tasks changes
+no stored value.
 """
 
 import math
@@ -12,14 +13,14 @@ from dataclasses import replace
 from sweep.engine.graph.stages import Node
 from sweep.engine.graph.task import Task
 
-# The most that a joined task holds of prepared values, and again of blocks.
+# A joined task holds at most this many bytes of prepared values, and as many again of blocks.
 _MOST_BYTES = 128 * 2**20
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 2.0, 16.0
 _FEWEST_TASKS, _AMPLE_TASKS = 8, 24
 
 
 def joined(blocks: list[Task]) -> list[Task]:
-    """The tasks that compute these blocks. Inputs come first, in both lists."""
+    """Join the tasks that can share work. In both lists, a task comes after its inputs."""
     by_stage = defaultdict(list)
     for task in blocks:
         if task.nodes[0].stage.together:
@@ -44,8 +45,12 @@ def joined(blocks: list[Task]) -> list[Task]:
 
 
 def _groups(tasks: list[Task]) -> Iterator[list[Task]]:
-    """Runs of neighbouring tasks, each sorted by the first block that they read, and then cut."""
-    total = sum(task.cost.seconds for task in tasks)
+    """Divide one stage's tasks into the groups to join.
+
+    Neighbouring tasks whose prepared values fit in memory together are sorted by the block that
+    they load, and are then cut into groups of a few seconds each.
+    """
+    total = sum(task.seconds for task in tasks)
     seconds = min(max(total / _AMPLE_TASKS, _SHORTEST_SECONDS), _LONGEST_SECONDS)
     count = math.ceil(len(tasks) / _FEWEST_TASKS)
     for run in _runs(tasks, _prepared_bytes):
@@ -53,7 +58,7 @@ def _groups(tasks: list[Task]) -> Iterator[list[Task]]:
         places = {key: place for place, key in enumerate(keys)}
         run.sort(key=lambda task: places[task.inputs[0].key])
         for part in _runs(run, _block_bytes):
-            needed = sum(task.cost.seconds for task in part) / seconds
+            needed = sum(task.seconds for task in part) / seconds
             size = math.ceil(len(part) / max(math.ceil(needed), math.ceil(len(part) / count)))
             yield from (part[start : start + size] for start in range(0, len(part), size))
 
@@ -67,7 +72,7 @@ def _block_bytes(node: Node) -> float:
 
 
 def _runs(tasks: list[Task], size_of: Callable[[Node], float]) -> Iterator[list[Task]]:
-    """Cut tasks wherever the nodes that they read would outgrow `_MOST_BYTES`."""
+    """Split the list wherever the values that its tasks read would exceed `_MOST_BYTES`."""
     run: list[Task] = []
     held: set[str] = set()
     size = 0.0

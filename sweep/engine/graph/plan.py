@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from sweep.engine.graph.missing_work import Inventory, all_nodes, caught_up, lost_blocks, pending
 from sweep.engine.graph.stages import Node, content_key
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.graph.task import Task
-from sweep.engine.graph.tasks import Inventory, all_nodes, caught_up, lost_blocks, pending
 from sweep.engine.graph.upgrades import asks_for_stored_points
 from sweep.engine.store import lock
-from sweep.engine.store.manifests import (
+from sweep.engine.store.objects import METADATA, Store
+from sweep.engine.store.records import (
     RECORDS,
     WANTED,
     Record,
@@ -19,7 +20,6 @@ from sweep.engine.store.manifests import (
     place_to_keep,
     wanted_key,
 )
-from sweep.engine.store.objects import METADATA, Store
 from sweep.errors import DamageError, StoreError
 
 

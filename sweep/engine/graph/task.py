@@ -1,24 +1,32 @@
-"""A task is the work that a worker is given at one time."""
+"""A task is one worker's unit of work. It writes one pack of points, or one or more blocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.engine.graph.stacks import block_path
-from sweep.engine.graph.stages import Cost, Node, content_key
-from sweep.engine.store.objects import PACKS
+from sweep.engine.graph.stages import Cost, Node, Stage, content_key
+from sweep.engine.store.objects import BLOCKS, DECODED, PACKS
 
-#: Stands in where a stage gives no estimate.
+#: The cost that is assumed for a node whose stage gives no estimate.
 UNKNOWN_COST = Cost(seconds=0.2, disk=1000)
+
+
+def block_folder(stage: Stage) -> str:
+    return f"{DECODED if stage.kind == 'decoded' else BLOCKS}/{stage.name}"
+
+
+def block_path(node: Node) -> str:
+    return f"{block_folder(node.stage)}/{node.key}"
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A block, some blocks that are computed together, or a pack of points with the same inputs."""
-
+    #: The nodes to compute, all of one stage.
     nodes: tuple[Node, ...]
+    #: The stored nodes whose blocks the task loads.
     inputs: Sequence[Node]
+    #: Whether the nodes are points, whose values are stored together as one pack.
     is_pack: bool
-    #: `inputs`, and the unstored nodes with a cost that it works out on the way.
+    #: `inputs`, and also each unstored node with a cost that the task computes along the way.
     reads: Sequence[Node] = ()
 
     @property
@@ -31,14 +39,13 @@ class Task:
 
     @property
     def written(self) -> list[str]:
-        """A key for each object that it writes: every block's, or a pack's first point's."""
+        """The key of each block that the task writes or, for a pack, the key of its first point."""
         return [self.nodes[0].key] if self.is_pack else self.keys
 
     @property
     def path(self) -> str:
-        if self.is_pack:
-            return f"{PACKS}/{self.stage}/{content_key(self.keys)}"
-        return block_path(self.nodes[0])
+        """Where the task's pack is stored."""
+        return f"{PACKS}/{self.stage}/{content_key(self.keys)}"
 
     @property
     def is_import(self) -> bool:
@@ -49,8 +56,6 @@ class Task:
         return self.nodes[0].stage.kind == "decoded"
 
     @property
-    def cost(self) -> Cost:
-        seconds, disk, memory = zip(
-            *(node.cost or UNKNOWN_COST for node in self.nodes), strict=True
-        )
-        return Cost(sum(seconds), sum(disk), max(memory))
+    def seconds(self) -> float:
+        """The estimated time on the reference core."""
+        return sum((node.cost or UNKNOWN_COST).seconds for node in self.nodes)

@@ -11,11 +11,11 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from sweep.engine.graph.missing_work import graph_of
 from sweep.engine.graph.sweeps import Search, Sweep
-from sweep.engine.graph.tasks import graph_of
 from sweep.engine.spec.axes import labels, points
-from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import Store
+from sweep.engine.store.records import Record
 from sweep.errors import DamageError
 
 _release = cache(version)

@@ -1,4 +1,4 @@
-"""Write a sweep's result from its packs and chunks, to a staging place where no reader looks."""
+"""Write a sweep's result from its packs and chunks, in a staging folder that no reader sees."""
 
 import uuid
 from collections.abc import Container, Mapping
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from sweep.engine.graph.experiment import Mosaic, Part
-from sweep.engine.graph.stacks import Stack, block_path
+from sweep.engine.graph.missing_work import graph_of
+from sweep.engine.graph.mosaics import MosaicGroup
 from sweep.engine.graph.stages import Node
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import graph_of
+from sweep.engine.graph.task import block_path
 from sweep.engine.graph.upgrades import versions_of
 from sweep.engine.runtime.evaluate import from_store
 from sweep.engine.runtime.layout import Cells, Group, StageError, arrange, point_reader
@@ -19,8 +20,8 @@ from sweep.engine.spec.axes import point_label
 from sweep.engine.store.arrays import GroupWriter
 from sweep.engine.store.chunks import ChunkList
 from sweep.engine.store.inventory import holders
-from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import STAGING, Store
+from sweep.engine.store.records import Record
 
 
 def assemble(
@@ -30,10 +31,13 @@ def assemble(
     errors: Mapping[str, list[str]],
     other_packs: Container[str],
 ) -> Record | None:
-    """Stage the result, or nothing if a point lacks values and `errors` does not say why.
+    """Write the result to a staging folder, and return its record.
+
+    Returns None if a point has no values and `errors` does not explain why, so that the driver
+    computes that point again.
 
     `errors` holds the stage and the message of each node that failed, by its key.
-    `other_packs` are known to hold none of the sweep's points.
+    `other_packs` are the paths of packs that hold none of the sweep's points, and need not be read.
     """
     graph = graph_of(sweep)
     stages = sorted({node.stage.name for node in graph.nodes.values()})
@@ -97,12 +101,14 @@ def assemble(
 
 
 def _write(writer: GroupWriter, groups: list[Group], sweep: Sweep, store: Store) -> None:
-    written: dict[Stack, list[ChunkList]] = {}
+    written: dict[MosaicGroup, list[ChunkList]] = {}
 
     def chunk_lists(mosaic: Mosaic) -> list[ChunkList]:
-        if (stack := Stack.of(mosaic)[0]) not in written:
-            written[stack] = list(map(from_store(store), graph_of(sweep).chunk_writers[mosaic.key]))
-        return written[stack]
+        if (source := MosaicGroup.of(mosaic)[0]) not in written:
+            written[source] = list(
+                map(from_store(store), graph_of(sweep).chunk_writers[mosaic.key])
+            )
+        return written[source]
 
     if groups[0].path:
         writer.group("", {})
@@ -113,9 +119,9 @@ def _write(writer: GroupWriter, groups: list[Group], sweep: Sweep, store: Store)
         for name, (dims, spread, own) in group.mosaics.items():
             mosaics = {place: mosaic for place, mosaic in np.ndenumerate(spread) if mosaic}
             first = next(iter(mosaics.values()))
-            shape, array = (*spread.shape, *first.shape), Stack.of(first)[1]
+            shape, array = (*spread.shape, *first.shape), MosaicGroup.of(first)[1]
             found = {place: chunk_lists(mosaic) for place, mosaic in mosaics.items()}
             writer.array_of_chunks(f"{group.path}/{name}", dims, shape, own, found, array)
     writer.close()
-    for stack, lists in written.items():
-        stack.refer_blocks(store, lists)
+    for source, lists in written.items():
+        source.refer_blocks(store, lists)

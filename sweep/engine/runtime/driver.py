@@ -1,6 +1,6 @@
-"""The driver takes a run from hand-over to its end, by the loop in `rounds`.
+"""The driver takes a run from hand-over to its end, by the loop in `run_loop`.
 
-It is a thread of the scheduler's process: it needs no client, and outlives any worker.
+The driver is a thread of the scheduler's process, so it needs no client and outlives any worker.
 """
 
 import threading
@@ -12,7 +12,7 @@ from distributed import Client, Scheduler, Security
 
 from sweep.engine.runtime.executors import Dask, HandoverError
 from sweep.engine.runtime.job import JobRef
-from sweep.engine.runtime.rounds import Rounds
+from sweep.engine.runtime.run_loop import RunLoop
 from sweep.engine.runtime.worker import admit_worker
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
@@ -57,7 +57,10 @@ def hand_over(client: Client, job_ref: JobRef, status: Status) -> None:
 
 
 def _start(job_ref: JobRef, status: Status, dask_scheduler: Scheduler) -> str:
-    """Returns once the driver's marker is in the store, so the run is never without one."""
+    """Start the driver's thread, and return the reason if it cannot start.
+
+    The driver's marker is written first, so that the run always has a marker in the store.
+    """
     with ExitStack() as stack:
         try:
             job_ref.admit("the scheduler")
@@ -74,7 +77,7 @@ def _drive(job_ref: JobRef, status: Status, scheduler: Scheduler, marker: ExitSt
     with marker:
         try:
             with open_client(scheduler.address, _security(scheduler)) as client:
-                Rounds(job_ref, status, Dask(scheduler, client)).run()
+                RunLoop(job_ref, status, Dask(scheduler, client)).run()
             state: State = "failed" if status.error else "done"
         except HandoverError:
             status.threads = 0

@@ -13,8 +13,9 @@ import numpy as np
 from zict import LRU
 
 from sweep.engine.graph.costs import CACHED_BYTES, PREPARED_BYTES
-from sweep.engine.graph.stacks import block_path, the_store
+from sweep.engine.graph.mosaics import the_store
 from sweep.engine.graph.stages import Keyed, Node, Nodes
+from sweep.engine.graph.task import block_path
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store.chunks import load_block
 from sweep.engine.store.objects import Store

@@ -14,7 +14,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from sweep.engine.graph.experiment import Mosaic
-from sweep.engine.graph.stacks import Stack, pieces, require_rows
+from sweep.engine.graph.mosaics import MosaicGroup, placed_rows, require_rows
 from sweep.engine.graph.stages import Node, check_unchanged, walk
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.runtime.evaluate import Cache, compute
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 #: Decoded files beyond this much are only checked at first, and are read again when needed.
 KEPT_INPUT_BYTES = 64 * 2**20
 
-#: Wraps an iterable of so many items, to show progress.
+#: Takes an iterable and its length, and shows progress as the items are consumed.
 Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
@@ -126,17 +126,17 @@ def dataset(
 ) -> xr.Dataset:
     """The result of a sweep of one point, in memory."""
     (parts,) = sweep.points
-    arrays, stacks, targets = {}, {}, defaultdict[tuple[str, int], list[Any]](list)
+    arrays, groups, targets = {}, {}, defaultdict[tuple[str, int], list[Any]](list)
     for mosaic in (part for part in sweep.parts() if isinstance(part, Mosaic)):
-        dtype, (stack, index) = np.dtype(mosaic.dtype), Stack.of(mosaic)
+        dtype, (source, number) = np.dtype(mosaic.dtype), MosaicGroup.of(mosaic)
         arrays[mosaic.name] = np.full(mosaic.shape, fill_value(dtype), dtype)
-        stacks[key := stack.key] = stack
-        targets[key, index].append(arrays[mosaic.name])
-    # All variables advance through the images together, so that what they share is soon dropped.
+        groups[source.key] = source
+        targets[source.key, number].append(arrays[mosaic.name])
+    # All mosaics advance through their rows together, so the blocks they share can soon be dropped.
     work = [
-        (place / len(stack.tiles), key, tile)
-        for key, stack in stacks.items()
-        for place, tile in enumerate(stack.tiles)
+        (place / len(source.tiles), key, tile)
+        for key, source in groups.items()
+        for place, tile in enumerate(source.tiles)
     ]
     work.sort(key=lambda item: item[0])
     work += [(1, "", part) for part in sweep.parts() if isinstance(part, Node)]
@@ -144,19 +144,20 @@ def dataset(
     computed: Iterable[Any] = evaluate([node for *_, node in work], threads, cache)
     if track:
         computed = track(computed, len(work))
-    values, filled = {}, dict.fromkeys(stacks, 0)
+    values, filled = {}, dict.fromkeys(groups, 0)
     for (_, key, node), value in zip(work, computed, strict=True):
         if not key:
             values[node.key] = cells_of(node, value)
             continue
-        (rows, *row_shape), first = stacks[key].shapes[0], filled[key]
+        (rows, *row_shape), first = groups[key].shapes[0], filled[key]
         filled[key] += len(value)
         if filled[key] <= rows:
-            for piece in pieces(value, first, None if stacks[key].usual else tuple(row_shape)):
-                for array in targets[key, piece.array]:
-                    np.copyto(array[piece.row :][*map(slice, piece.values.shape)], piece.values)
-    for key, stack in stacks.items():
-        require_rows(filled[key], stack.shapes[0][0])
+            exact_shape = None if groups[key].usual else tuple(row_shape)
+            for number, row, own in placed_rows(value, first, exact_shape):
+                for array in targets[key, number]:
+                    np.copyto(array[row:][*map(slice, own.shape)], own)
+    for key, source in groups.items():
+        require_rows(filled[key], source.shapes[0][0])
 
     import xarray as xr
 

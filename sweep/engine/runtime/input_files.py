@@ -7,8 +7,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 
 from sweep.engine.graph.stages import Node
-from sweep.engine.graph.task import Task
-from sweep.engine.graph.tasks import block_path
+from sweep.engine.graph.task import Task, block_path
 from sweep.engine.runtime.evaluate import compute, from_store
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 
-from sweep.engine.graph.collection import without_collection
+from sweep.engine.graph.gc_pause import gc_paused
+from sweep.engine.graph.missing_work import GRAPHS, all_nodes, graph_of
 from sweep.engine.graph.stages import Node, check_unchanged
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.tasks import GRAPHS, all_nodes, graph_of
 from sweep.engine.runtime import shipping
 from sweep.engine.store.inventory import JOBS
 from sweep.engine.store.objects import Store
@@ -54,7 +54,7 @@ class JobRef:
         bare = [replace(s, selection=None) if s.selection else s for s in job.sweeps]
         selections = [sweep.selection if not step else None for sweep in job.sweeps]
         try:
-            with without_collection():
+            with gc_paused():
                 data = shipping.dumps((bare, graphs, stages), selections)
         except (TypeError, pickle.PicklingError) as error:
             raise SpecError(
@@ -95,7 +95,7 @@ class JobRef:
         remedy = "Install the same rfsweep, and whatever your experiment imports, on every machine."
         pickles = pickle.Unpickler(io.BytesIO(self.admit(who)))
         try:
-            with without_collection():
+            with gc_paused():
                 sweeps, graphs, stages = pickles.load()
                 if to_drive:
                     pairs = zip(sweeps, pickles.load(), strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.engine.graph.experiment import Labels, Mosaic, Part, Variable
-from sweep.engine.graph.stacks import Rows
+from sweep.engine.graph.mosaics import GroupedMosaic
 from sweep.engine.graph.stages import Node, content_key
 from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.spec.axes import is_name
@@ -29,11 +29,11 @@ Cells = Mapping[str, Any]
 
 _OUR_COORDINATES = "missing", "point_id"
 _LONGEST_NAME = 255
-_is_name = lru_cache(is_name)
+_is_name = lru_cache(is_name)  # It is asked about every variable of every point.
 
 
 class StageError(RunError):
-    """A stage raised, or gave the wrong values. Dask passes this on to all that need its block."""
+    """A stage raised or gave the wrong values. Dask fails every task that needs its block too."""
 
     def __init__(self, stage: str, message: str) -> None:
         super().__init__(stage, message)
@@ -45,7 +45,10 @@ class StageError(RunError):
 
 @dataclass
 class Group:
-    """One dataset. Each of `mosaics` is an array of `Mosaic` or None, over the axes it spans."""
+    """One dataset of a result.
+
+    The values in `mosaics` are object arrays, which hold a `Mosaic` or None for each point.
+    """
 
     path: str
     coordinates: dict[str, Labelled] = field(default_factory=dict)
@@ -67,7 +70,7 @@ def cells_of(node: Node, values: Any) -> dict[str, Any]:
 
 
 def point_reader(sweep: Sweep, values: Mapping[str, Cells]) -> Callable[[Sequence[Part]], Cells]:
-    """A function that joins the `values` of a point's stages, and checks them.
+    """Return a function that merges the `values` of one point's stages, and checks them.
 
     Raises `SpecError` if two things in the result would have one name.
     """
@@ -107,11 +110,15 @@ def point_reader(sweep: Sweep, values: Mapping[str, Cells]) -> Callable[[Sequenc
 
 def describe(sweep: Sweep, name: str, ndim: int, mosaic: Mosaic | None = None) -> Variable:
     """The declaration of a variable, or a plain one if the experiment has none."""
-    declared = mosaic.variable if isinstance(mosaic, Rows) else sweep.variables.get(name)
-    return declared or Variable("", tuple(f"{name}_{axis}" for axis in range(ndim)))
+    declared = mosaic.group.variables if isinstance(mosaic, GroupedMosaic) else sweep.variables
+    return declared.get(name) or Variable("", tuple(f"{name}_{axis}" for axis in range(ndim)))
 
 
 def arrange(sweep: Sweep, cells: list[Cells], done: NDArray[np.bool_]) -> Iterator[Group]:
+    """Yield the result's datasets. `done` says which points have values.
+
+    There is one dataset for each combination of values on the axes that change a variable's shape.
+    """
     split = _splitting_axes(sweep, cells)
     numbers: dict[str, int] = {}
     point_ids = np.array([numbers.setdefault(key, len(numbers)) for key in sweep.point_keys])
@@ -141,7 +148,7 @@ def arrange(sweep: Sweep, cells: list[Cells], done: NDArray[np.bool_]) -> Iterat
 
 def _splitting_axes(sweep: Sweep, cells: list[Cells]) -> list[int]:
     """The axes along which a dimension changes its length or its labels."""
-    # Points are many, and their forms few.
+    # Most points have the same shapes and labels, so each distinct form is examined only once.
     forms: dict[Hashable, list[int]] = defaultdict(list)
     for place, (parts, values) in enumerate(zip(sweep.points, cells, strict=True)):
         shapes = [(name, v.shape) for name, v in values.items() if isinstance(v, np.ndarray)]
@@ -176,6 +183,7 @@ def _splitting_axes(sweep: Sweep, cells: list[Cells]) -> list[int]:
 def _add_parts(
     group: Group, sweep: Sweep, places: NDArray[Any], dims: tuple[str, ...], done: NDArray[np.bool_]
 ) -> None:
+    """Add the labels and the mosaics of the points at `places`."""
     mosaics: dict[str, NDArray[Any]] = defaultdict(lambda: np.full(places.shape, None))
     seen = set()
     for index, place in enumerate(places.ravel().tolist()):
@@ -201,7 +209,8 @@ def _add_parts(
 def _add_cells(
     group: Group, sweep: Sweep, cells: list[Cells], shape: tuple[int, ...], dims: tuple[str, ...]
 ) -> None:
-    # By name, and then by shape: the values, by place.
+    """Add the variables that the points returned, padded where they are ragged or missing."""
+    # For each variable, and each shape that it takes, the values by the point's place.
     columns: dict[str, dict[Shape, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
     for place, values in enumerate(cells):
         for name, value in values.items():
@@ -239,5 +248,5 @@ def _folder_name(label: Any) -> str:
     # Dots and underscores could spell `..`, `zarr.json`, or a name that zarr reserves.
     if name[0] in "._" or name == "zarr.json":
         name = f"%{ord(name[0]):02X}{name[1:]}"
-    # File systems take no longer name, and an escaped character takes up to 12 places.
+    # File systems refuse longer names, and one escaped character can take 12 characters.
     return name if len(name) <= _LONGEST_NAME else f"{name[:60]}~{content_key(name)[:16]}"

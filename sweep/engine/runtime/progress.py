@@ -43,7 +43,7 @@ class Progress:
         counts: Counter[str] = Counter()
         for task in tasks:
             counts[task.stage] += len(task.nodes)
-            self._estimated_left[task.stage] += task.cost.seconds
+            self._estimated_left[task.stage] += task.seconds
             for name in {node.stage.name for node in task.inputs}:
                 self._upstream[task.stage].update(self._upstream.get(name, ()))
         for name in dict.fromkeys([*self.status.stages, *counts]):
@@ -56,7 +56,7 @@ class Progress:
         stage.failed += len(report.errors)
         self.seconds[task.stage] += report.seconds
         self.node_seconds.update(dict.fromkeys(task.keys, report.seconds / len(task.nodes)))
-        self._estimated_done[task.stage] += task.cost.seconds
+        self._estimated_done[task.stage] += task.seconds
         self._remove(task)
         for message in report.errors.values():
             self._show({"sweep": "", "point": "", "stage": task.stage, "error": message})
@@ -103,7 +103,7 @@ class Progress:
             self.status.stages[name].seconds_left = seconds_for(stages)
 
     def _remove(self, task: Task) -> None:
-        self._estimated_left[task.stage] -= task.cost.seconds
+        self._estimated_left[task.stage] -= task.seconds
         self._tasks_left[task.stage] -= 1
 
     def _make_rows(self, pending: set[str]) -> dict[str, set[tuple[str, str]]]:

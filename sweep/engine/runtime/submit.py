@@ -1,28 +1,26 @@
-"""The submitter's side of a run: claim the store, bring the inputs, hand over, and watch."""
+"""The submitter's side of a run: lock the store, copy the inputs, start the driver, and watch."""
 
-import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
-from importlib import import_module
 
+from sweep.engine.graph.missing_work import all_nodes, record_request
 from sweep.engine.graph.plan import Plan, make_plan, tasks_for
-from sweep.engine.graph.tasks import all_nodes, graph_of, record_request
 from sweep.engine.runtime.input_files import read_inputs, run_imports
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
-from sweep.engine.store.inventory import separate_hard_links, tidy
+from sweep.engine.store.hard_links import separate_hard_links
+from sweep.engine.store.inventory import tidy
 from sweep.engine.store.objects import Store
 from sweep.engine.store.status import State, Status
 from sweep.errors import RunError, StoreError
 
 Listener = Callable[[Status], None]
-#: Hands a run over to a cluster, and returns once its driver is running. It calls the function
-#: when it has only to wait.
-StartDriver = Callable[[JobRef, Status, Callable[[], None]], None]
+#: Hands a run over to a cluster, and returns once the run's driver has started.
+StartDriver = Callable[[JobRef, Status], None]
 OpenCluster = Callable[[], AbstractContextManager[StartDriver]]
 
 _NEARLY_FULL_BYTES = 2**20
@@ -36,7 +34,7 @@ def submit(
     detach: bool = False,
     listen: Listener = lambda status: None,
 ) -> Status | None:
-    """Carry out a plan, and return how the run ended; None if there was nothing to do.
+    """Carry out a plan, and return the run's last status, or None if there was nothing to do.
 
     If the same sweeps are already running on the store, this follows that run instead.
     """
@@ -76,14 +74,6 @@ def _start(
     names = [sweep.name for sweep in plan.outdated]
     status = Status(uuid.uuid4().hex, plan.goal, names, plan.skipped)
 
-    def meanwhile() -> None:
-        # A summary shows only the shapes of large arrays, and opens nothing for that.
-        if not detach and any(
-            s.attrs["headline"] or not graph_of(s).chunk_writers for s in plan.outdated
-        ):
-            for module in "xarray", "zarr", "dask.array":
-                import_module(module)
-
     with ExitStack() as stack, ExitStack() as claim:
         claim.enter_context(lock.claim(store, status))
         # Another run may have published since the plan was made.
@@ -92,9 +82,10 @@ def _start(
             tidy(store)
             lock.record_start(store, status)
             start_driver = stack.enter_context(open_cluster())
-            with _notifying(status, listen):
-                start_driver(_prepare(plan, status), status, meanwhile)
-            # The driver holds the store now, and a marker of ours would hide its death.
+            # The listener gets a copy, because this thread adds stages while the listener draws.
+            with lock.repeating(0.1, lambda: listen(replace(status, stages=dict(status.stages)))):
+                start_driver(_prepare(plan, status), status)
+            # The driver now holds the lock. Our marker would hide the driver's death if it stayed.
             claim.close()
             latest = _handed_over(store, status.run) if detach else None
             latest = latest or watch(store, listen, status.run) or replace(status, state="stalled")
@@ -115,7 +106,7 @@ def _start(
 
 
 def _handed_over(store: Store, run: str) -> Status | None:
-    """A run's status once its files are checked, unless that has to wait for workers."""
+    """Wait until the workers have checked the user's files, unless there is no worker yet."""
     status = None
     for status in lock.follow(store, run):
         if not status.input_files or (status.state != "starting" and not status.threads):
@@ -125,35 +116,18 @@ def _handed_over(store: Store, run: str) -> Status | None:
 
 def _prepare(plan: Plan, status: Status) -> JobRef:
     store = plan.store
-    # First, since it refuses code that has changed since the plan's keys were made.
+    # The job is saved first, because that refuses code that has changed since the plan was made.
     job_ref = JobRef.save(store, status.run, Job(plan.outdated))
     for sweep in plan.outdated:
         record_request(store, sweep)
-    # Not the plan's own tasks: it was made before this run held the store.
+    # The plan's own tasks may be out of date, because this run did not yet hold the lock then.
     run_imports(tasks_for(store, plan.outdated), store, status)
     lock.stop_if_cancelled(store, status.run)
     return job_ref
 
 
-@contextmanager
-def _notifying(status: Status, listen: Listener) -> Iterator[None]:
-    """Keep the listener informed while this thread is busy."""
-    stop = threading.Event()
-
-    def notify() -> None:
-        while not stop.wait(0.1):
-            listen(replace(status, stages=dict(status.stages)))
-
-    thread = threading.Thread(target=notify, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 def _abandon(store: Store, status: Status, state: State, error: str = "") -> None:
+    """Tell the driver to stop, and record how the run ended unless the driver already has."""
     with suppress(StoreError):
         lock.request_cancel(store, status.run)
         latest = lock.read_status(store, status.run) or status

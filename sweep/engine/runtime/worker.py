@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from sweep.engine.graph.missing_work import graph_of, stored_inputs
 from sweep.engine.graph.stages import Node, Nodes, content_key
-from sweep.engine.graph.task import Task
-from sweep.engine.graph.tasks import block_path, graph_of, stored_inputs
+from sweep.engine.graph.task import Task, block_path
 from sweep.engine.runtime.crash_isolation import Guard, attempt
 from sweep.engine.runtime.evaluate import Fetch, compute, compute_all, from_store
 from sweep.engine.runtime.job import Job, JobRef
@@ -20,8 +20,8 @@ from sweep.engine.runtime.thread_limit import one_thread_per_task
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import codec
 from sweep.engine.store.chunks import is_sound
-from sweep.engine.store.manifests import Record
 from sweep.engine.store.objects import Store
+from sweep.engine.store.records import Record
 from sweep.errors import DamageError, StoreError, SweepError
 
 _joining = threading.Lock()
@@ -80,13 +80,6 @@ def admit_worker(job_ref: JobRef, dask_worker: Any) -> str:
         job_ref.admit(f"worker {dask_worker.address}")
     except SweepError as error:
         return str(error)
-
-    def load() -> None:
-        with suppress(Exception):  # The first task meets the same error, and reports it.
-            _join(job_ref)
-
-    # The driver is loading the job too, so there is no task yet.
-    threading.Thread(target=load, daemon=True).start()
     return ""
 
 

@@ -25,8 +25,8 @@ from sweep.engine.store.chunks import (
     chunk_shape,
     fill_value,
 )
-from sweep.engine.store.manifests import Record, has_result, outline
 from sweep.engine.store.objects import METADATA, Store
+from sweep.engine.store.records import Record, has_result, outline
 from sweep.errors import DamageError, StoreError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,18 +27,13 @@ FILES = "__files__"
 Shape = tuple[int, ...]
 #: The value of a block that lists chunks; see `write`.
 ChunkList = dict[str, Any]
-
-
-class Piece(NamedTuple):
-    """Some rows of one of several arrays. They may be smaller than the array's other dimensions."""
-
-    array: int
-    row: int
-    values: NDArray[Any]
+#: Some rows of one array: the array's number, the first row, and the values. The values may be
+#: smaller than the array along its other dimensions.
+PlacedRows = tuple[int, int, NDArray[Any]]
 
 
 def chunk_shape(shape: Sequence[int], cells: int) -> Shape:
-    """Whole trailing dimensions, up to so many cells."""
+    """A chunk of at most `cells` values that spans as many whole trailing dimensions as it can."""
     steps: list[int] = []
     for length in reversed(shape):
         steps.insert(0, max(1, min(length, cells // math.prod(steps))))
@@ -56,12 +51,12 @@ def chunk_name(place: Sequence[int]) -> str:
 
 def write(
     store: Store,
-    pieces: Iterable[Piece],
+    rows: Iterable[PlacedRows],
     chunks: Sequence[Shape],
     dtype: str,
     folders: Sequence[str] = (),
 ) -> ChunkList:
-    """Store pieces, which come in the order of their rows, as chunks of the given shapes.
+    """Store rows, which must come in order, as chunks of the given shapes.
 
     If each array's folder is given, the chunks are written there. Otherwise they are named by
     their digests. The list's `cells` has the path of each chunk, by the number of its array and
@@ -81,14 +76,14 @@ def write(
             written["cells"][cell], written[FILES][path] = path, codec.fingerprint(data)
             store.write(path, data, durable=True)
 
-    row = 0
-    for piece in pieces:
-        if piece.row > row:
-            flush(row := piece.row)
-        for cell, own, within in _overlaps(piece, chunks):
-            if cell not in held:
-                held[cell] = np.full(chunks[piece.array], fill_value(np.dtype(dtype)), dtype)
-            np.copyto(held[cell][within], piece.values[own])
+    latest = 0
+    for array, first, values in rows:
+        if first > latest:
+            flush(latest := first)
+        for cell, own, within in _overlaps(first, values.shape, chunks[array]):
+            if (array, *cell) not in held:
+                held[array, *cell] = np.full(chunks[array], fill_value(np.dtype(dtype)), dtype)
+            np.copyto(held[array, *cell][within], values[own])
     flush(math.inf)
     return written
 
@@ -107,7 +102,7 @@ def refer(store: Store, path: str, rows: range, lists: Sequence[ChunkList]) -> N
 
 
 def load_block(store: Store, path: str) -> tuple[Any, int]:
-    """A block's value, from its own bytes or from the chunks that it names, and its size."""
+    """A block's value and its size in bytes. A block that refers to chunks is read from them."""
     value = store.decode(path, data := store.read(path))
     if not (references(value) and "rows" in value):
         return value, len(data)
@@ -124,8 +119,8 @@ def load_block(store: Store, path: str) -> tuple[Any, int]:
     def array(index: int, row: int, shape: Shape) -> NDArray[Any]:
         nonlocal size
         values = np.empty((1, *shape), value["dtype"])
-        for cell, own, within in _overlaps(Piece(index, row, values), value["chunks"]):
-            values[own] = chunk(cell)[within]
+        for cell, own, within in _overlaps(row, values.shape, value["chunks"][index]):
+            values[own] = chunk((index, *cell))[within]
         values.flags.writeable = False
         size += values.nbytes
         return values[0, ...]
@@ -150,10 +145,13 @@ def is_sound(store: Store, path: str) -> bool:
     return False
 
 
-def _overlaps(piece: Piece, chunks: Sequence[Shape]) -> Iterator[tuple[Shape, Any, Any]]:
-    """Each chunk that a piece meets, and where they meet: in the piece, and in the chunk."""
-    spans, start = [], piece.row
-    for length, step in zip(piece.values.shape, chunks[piece.array], strict=True):
+def _overlaps(start: int, shape: Shape, chunk: Shape) -> Iterator[tuple[Any, ...]]:
+    """Find the chunks that overlap values of this shape, whose first row is the row `start`.
+
+    Yields each chunk's place in the grid, and the overlap as slices of the values and of the chunk.
+    """
+    spans = []
+    for length, step in zip(shape, chunk, strict=True):
         edges = range(-(start % step), length, step) if length else ()
         spans.append(
             [
@@ -167,12 +165,11 @@ def _overlaps(piece: Piece, chunks: Sequence[Shape]) -> Iterator[tuple[Shape, An
         )
         start = 0
     for meeting in product(*spans):
-        cell, own, within = zip(*meeting, strict=True)
-        yield (piece.array, *cell), own, within
+        yield tuple(zip(*meeting, strict=True))
 
 
 def _encoded(values: NDArray[Any]) -> bytes:
-    """As zarr would with the codecs of `arrays.GroupWriter`, at a fraction of its overhead."""
+    """Encode a chunk just as zarr does with the codecs of `arrays.GroupWriter`, but faster."""
     from numcodecs import Blosc, VLenUTF8
 
     raw = VLenUTF8().encode(values.astype(object)) if values.dtype.kind == "U" else values

@@ -8,7 +8,6 @@ from dataclasses import replace
 from sweep.engine.store import lock
 from sweep.engine.store.chunks import references
 from sweep.engine.store.inventory import SCRATCH, finish_swaps, holders, intermediates
-from sweep.engine.store.manifests import RECORDS, WANTED, Record
 from sweep.engine.store.objects import (
     BLOCKS,
     CHUNKS,
@@ -19,6 +18,7 @@ from sweep.engine.store.objects import (
     FullError,
     Store,
 )
+from sweep.engine.store.records import RECORDS, WANTED, Record
 from sweep.errors import DamageError
 
 #: Bytes, by path from the top of the store.

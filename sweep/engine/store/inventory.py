@@ -5,13 +5,10 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sweep.engine.store import lock
-from sweep.engine.store.manifests import RECORDS, Record, place_to_keep
 from sweep.engine.store.objects import (
     BLOCKS,
     CHUNKS,
     DECODED,
-    KEPT,
     MAPS,
     PACKS,
     PARTIAL,
@@ -19,6 +16,7 @@ from sweep.engine.store.objects import (
     WORK,
     Store,
 )
+from sweep.engine.store.records import RECORDS, Record, place_to_keep
 from sweep.errors import DamageError, StoreError
 
 JOBS = f"{WORK}/jobs"
@@ -68,20 +66,6 @@ def finish_swaps(store: Store) -> None:
             record = Record.load(store, name)
             if store.exists(record.staged_at) and record.locate(store) != name:
                 record.move_in(store, place_to_keep(store, name))
-
-
-def separate_hard_links(store: Store) -> None:
-    """Give every result and group of maps files of its own.
-
-    Earlier releases joined equal chunks by hard links, through which an edit to one result changed
-    others. A store that is in use is left for the next run.
-    """
-    folders = *store.names(RECORDS), KEPT, MAPS
-    paths = (f"{folder}/{path}" for folder in folders for path in store.sizes(folder))
-    if linked := list(filter(store.is_hard_linked, paths)):
-        with suppress(lock.BusyError), lock.upkeep(store):
-            for path in filter(store.is_hard_linked, linked):
-                store.write(path, store.read(path), durable=True)
 
 
 def tidy(store: Store) -> None:

@@ -1,8 +1,9 @@
 """The lock on a store. One run at a time writes results, and a dead run blocks no other.
 
-Each process that acts for a run keeps a marker fresh. A newcomer writes its own marker before
-it looks for others', so of two that start together at least one sees the other and withdraws.
-A run that is taken for dead is also cancelled, in case it was only cut off and comes back.
+Each process that acts for a run rewrites a small marker file several times a second, as its
+heartbeat. A new run writes its own marker before it looks for other markers, so if two runs start
+together, at least one sees the other and withdraws. A run that seems dead is also cancelled, in
+case it was only cut off and comes back.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -56,41 +57,53 @@ class CancelledError(RunError):
 
 
 @contextmanager
+def repeating(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` at this interval, on another thread, until the `with` block ends."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@contextmanager
 def heartbeat(store: Store, status: Status, role: Role) -> Iterator[None]:
-    """Publish `status`, as it changes, for as long as the block lasts."""
+    """Keep this process's marker up to date with `status`, until the `with` block ends."""
     path = f"{MARKERS}/{status.run}.{role}"
     process = list(ProcessId.of(os.getpid()))
-    stop = threading.Event()
 
     def beat() -> None:
         status.heartbeat = time.time()
         store.save(path, {"process": process, "status": status.to_dict()})
 
-    def keep_beating() -> None:
-        while not stop.wait(_beat_seconds(store)):
-            # RuntimeError: a dict grew while it was being copied. The next beat will do.
-            with suppress(StoreError, RuntimeError):
-                beat()
+    def try_to_beat() -> None:
+        # A RuntimeError means that a dict grew while it was being saved. The next beat will do.
+        with suppress(StoreError, RuntimeError):
+            beat()
 
-    thread = threading.Thread(target=keep_beating, name="sweep-heartbeat", daemon=True)
     try:
         try:
             beat()
         except StoreError:
-            beat()  # The store's holder may have swept the half-written first one away.
-        thread.start()
-        yield
+            beat()  # The lock's holder may have deleted the half-written first marker as litter.
+        with repeating(_beat_seconds(store), try_to_beat):
+            yield
     finally:
-        stop.set()
-        if thread.is_alive():
-            thread.join()
         with suppress(StoreError):
             store.delete(path)
 
 
 @contextmanager
 def claim(store: Store, status: Status, role: Role = "submitter") -> Iterator[None]:
-    """Hold the store for this run, or raise `BusyError`."""
+    """Lock the store for this run, or raise `BusyError`."""
     while True:
         for name in refuse_if_busy(store):
             request_cancel(store, _run_of(name))
@@ -103,24 +116,24 @@ def claim(store: Store, status: Status, role: Role = "submitter") -> Iterator[No
 
 
 def require_idle(store: Store) -> None:
-    """Raise `BusyError` if a run is alive, or is queued and will need what it left."""
+    """Raise `BusyError` if a run is alive, or is queued and will still need its files."""
     if (latest := read_status(store)) and latest.state == "queued":
         raise BusyError(store, latest)
     refuse_if_busy(store)
 
 
 def upkeep(store: Store) -> AbstractContextManager[None]:
-    """Hold the store for something other than a run."""
+    """Lock the store for cleaning or repair."""
     return claim(store, Status(uuid.uuid4().hex, goal="", sweeps=[]), "upkeep")
 
 
 def refuse_if_busy(store: Store) -> list[str]:
-    """Raise `BusyError` if a run is alive. Otherwise name the markers, all left by dead ones."""
+    """Raise `BusyError` if a run is alive. Otherwise return the markers that dead runs left."""
     monitors: dict[str, _HeartbeatMonitor] = defaultdict(lambda: _HeartbeatMonitor(store))
     stopwatch = _Stopwatch(store)
     while True:
         names, markers = store.names(MARKERS), dict(store.load_all(MARKERS))
-        # One that cannot be read is damaged, and a live run would soon write it afresh.
+        # A marker that cannot be read is damaged. If its run is alive, it will soon be rewritten.
         in_doubt = names != list(markers) and stopwatch.read() < 4 * _beat_seconds(store)
         for name, marker in markers.items():
             status, monitor = _status_in(marker), monitors[name]
@@ -136,8 +149,11 @@ def refuse_if_busy(store: Store) -> list[str]:
 
 
 def read_status(store: Store, run: str | None = None) -> Status | None:
-    """What a run, by default the latest, last said. Only `follow` notices a silence."""
-    for _ in range(2):  # A marker may give way to another just as they are read.
+    """The status that a run last reported, by default for the latest run.
+
+    This does not notice a run whose heartbeat has stopped on another machine; `follow` does.
+    """
+    for _ in range(2):  # The driver's marker may replace the submitter's during the reading.
         # A driver knows more than the submitter that started it.
         markers = sorted(store.load_all(MARKERS), key=lambda item: item[0].endswith("driver"))
         reported = {_run_of(name): _status_in(m) for name, m in markers if "upkeep" not in name}
@@ -157,7 +173,7 @@ def read_status(store: Store, run: str | None = None) -> Status | None:
 
 
 def follow(store: Store, run: str | None = None) -> Iterator[Status]:
-    """A run's status, again and again, until it is over or has stalled."""
+    """Yield a run's status repeatedly, until the run is over or has stalled."""
     monitor, start = _HeartbeatMonitor(store), time.monotonic()
     while status := _read_with_retries(store, run):
         run = status.run
@@ -169,13 +185,13 @@ def follow(store: Store, run: str | None = None) -> Iterator[Status]:
             return
         if is_alive:
             yield status
-        # The end of a short run is seen at once, and a long run is cheap to watch.
+        # Look often at first, to see a short run end at once, and less often as the run goes on.
         beats = min(max((time.monotonic() - start) / 10, 0.1 if store.is_local else 0.5), 1.8)
         time.sleep(beats * _beat_seconds(store))
 
 
 def _read_with_retries(store: Store, run: str | None) -> Status | None:
-    """A failed read, or a marker that is missing for a moment, says nothing about the run."""
+    """Read a run's status, and try again after a failed read or a briefly missing marker."""
     stopwatch = _Stopwatch(store)
     while True:
         try:
@@ -201,12 +217,12 @@ def record_end(store: Store, status: Status, state: State, error: str = "") -> N
 
 
 def record_start(store: Store, status: Status) -> None:
-    """Enter a run in the log. Its predecessor stays, for whoever is still following that."""
+    """Enter a run in the log. The previous run stays there, since someone may be following it."""
     earlier = {}
     for name, values in store.load_all(LOG):
         earlier[name] = values["started"]
         if values["state"] == "queued":
-            request_cancel(store, name)  # Or it would wake later, and overwrite newer results.
+            request_cancel(store, name)  # Otherwise it could overwrite newer results later.
     # The latest run must be the last to have started, whatever the machines' clocks say.
     status.started = max([status.started, *(started + 1e-3 for started in earlier.values())])
     for name in set(store.names(LOG)) - {max(earlier, key=earlier.__getitem__, default="")}:
@@ -228,7 +244,10 @@ def stop_if_cancelled(store: Store, run: str) -> None:
 
 
 class _Stopwatch:
-    """Leaves out long gaps between readings. What paused this process may have paused the run."""
+    """A stopwatch that ignores long gaps between its readings.
+
+    Whatever paused this process, such as a laptop's sleep, may have paused the run too.
+    """
 
     def __init__(self, store: Store) -> None:
         self._max_step, self._last, self._seconds = 2 * _beat_seconds(store), time.monotonic(), 0.0
@@ -250,7 +269,7 @@ class _HeartbeatMonitor:
         self.has_beaten = False
 
     def is_alive(self, status: Status) -> bool | None:
-        """Whether the run is alive; None while that is in doubt."""
+        """Whether the run is alive, or None while that is still in doubt."""
         if status.heartbeat != self._last:
             self.has_beaten = not math.isnan(self._last)
             age = 0 if self.has_beaten else max(time.time() - status.heartbeat, 0)

@@ -289,13 +289,6 @@ class Store:
             if path.startswith(prefix) and not path.endswith("/")
         }
 
-    def is_hard_linked(self, path: str) -> bool:
-        """Whether an edit to this file would also change a file of another name."""
-        with self._explained("read"), suppress(FileNotFoundError):
-            is_editable = self.is_local and os.access(self._full(path), os.W_OK)
-            return is_editable and retrying(os.lstat, self._full(path)).st_nlink > 1
-        return False
-
     def free_bytes(self) -> float:
         if not self.is_local:
             return math.inf

@@ -4,8 +4,8 @@ import os
 
 from sweep.engine.store import lock
 from sweep.engine.store.inventory import finish_swaps
-from sweep.engine.store.manifests import RECORDS, WANTED, place_to_keep
 from sweep.engine.store.objects import STAGING, Store
+from sweep.engine.store.records import RECORDS, WANTED, place_to_keep
 from sweep.errors import StoreError, suggest
 
 

@@ -1,7 +1,7 @@
-"""Read all of a store, and take away what is damaged so that the next run makes it again."""
+"""Read all of a store, and remove whatever is damaged, so that the next run makes it again."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from sweep.engine.store import lock
 from sweep.engine.store.chunks import references
 from sweep.engine.store.inventory import finish_swaps, intermediates
-from sweep.engine.store.manifests import RECORDS, WANTED, Record
 from sweep.engine.store.objects import BLOCKS, CHUNKS, MAPS, METADATA, PACKS, Store
+from sweep.engine.store.records import RECORDS, WANTED, Record
 from sweep.errors import DamageError
 
 Kind = Literal["root", "record", "block", "pack", "chunk", "map file", "result file"]
@@ -60,16 +60,16 @@ def verify(store: str | os.PathLike[str]) -> list[Damage]:
 
 def find_damage(store: Store) -> list[Damage]:
     lock.require_idle(store)
-    return _scan(store, None)
+    return _scan(store)
 
 
 def remove_damage(store: Store, found: list[Damage]) -> list[Damage]:
-    """Remove and return those of `found` that are still damaged now that no run can interfere."""
+    """If damage was `found`, lock the store, scan it again, and remove and return the damage."""
     if not found:
         return []
     with lock.upkeep(store):
         finish_swaps(store)
-        confirmed = _scan(store, {damage.path for damage in found})
+        confirmed = _scan(store)
         for kind, path, fault in confirmed:
             if kind == "root":
                 store.create()
@@ -85,14 +85,11 @@ def _is_chunk_of_an_array(store: Store, path: str) -> bool:
     return not path.endswith(METADATA) and store.exists(path.rpartition("/")[0])
 
 
-def _scan(store: Store, among: Collection[str] | None) -> list[Damage]:
-    def is_asked(path: str) -> bool:
-        return among is None or path in among
-
+def _scan(store: Store) -> list[Damage]:
     holds = cache(lambda path, *fingerprint: store.holds(path, list(fingerprint)))
 
     def faults(path: str) -> list[str]:
-        """An object that is damaged, or else the files that it needs and lacks, and then itself."""
+        """The object's path if it is unusable, after the paths of any bad files that it needs."""
         try:
             files = references(store.load(path))
         except DamageError:
@@ -103,7 +100,7 @@ def _scan(store: Store, among: Collection[str] | None) -> list[Damage]:
     found = [] if store.has_sound_root() else [_damage(store, "root", METADATA)]
     notes = [f"{folder}/{name}" for folder in (RECORDS, WANTED) for name in store.names(folder)]
     with ThreadPoolExecutor(_READERS) as pool:
-        each = pool.map(faults, filter(is_asked, [*notes, *intermediates(store)]))
+        each = pool.map(faults, [*notes, *intermediates(store)])
         unsound = [path for paths in each for path in paths]
     for name in sorted({*store.names(RECORDS), *store.names(WANTED)}):
         try:
@@ -113,16 +110,15 @@ def _scan(store: Store, among: Collection[str] | None) -> list[Damage]:
                 unsound.append(f"{RECORDS}/{name}")
             continue
         unsound += record.lost_sources(store)
-        files = [path for path in record.files if is_asked(f"{name}/{path}")]
-        found += _result_damage(store, record, files)
+        found += _result_damage(store, record)
     return found + [_damage(store, _kind(path), path) for path in dict.fromkeys(unsound)]
 
 
-def _result_damage(store: Store, record: Record, files: list[str]) -> Iterator[Damage]:
+def _result_damage(store: Store, record: Record) -> Iterator[Damage]:
     folder = record.name
     with suppress(DamageError):
         folder = record.locate(store)
-    for path in files:
+    for path in record.files:
         try:
             record.read(store, folder, path)
         except DamageError:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, Labels, Mosaic, Part, Variable
-from sweep.engine.graph.stacks import Rows, Stack
+from sweep.engine.graph.mosaics import MosaicGroup
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.models.hmax.dictionaries import Dictionary, Groups
 from sweep.models.hmax.maps import geometry, image_sizes, unit_centres
@@ -143,8 +143,8 @@ def c2_centres(
 def _by_image(
     name: str, tiles: Iterable[Node], images: ImageBlocks, dictionary: Dictionary, dtype: str
 ) -> Mosaic:
-    stack = Stack(Nodes(tiles), [(len(images), len(dictionary))], dtype, images.starts)
-    return Rows(name, MATCH_VARIABLES[name], stack)
+    declared, shape = {name: MATCH_VARIABLES[name]}, (len(images), len(dictionary))
+    return MosaicGroup(declared, Nodes(tiles), [shape], dtype, images.starts).mosaics[0]
 
 
 def _rows(

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from sweep.datasets.image_sets import ImageBlocks, Source, images_at
-from sweep.datasets.picking import in_block_order
+from sweep.datasets.picked_items import in_block_order
 from sweep.engine.graph.experiment import Context, Labels, Replicate
 from sweep.engine.graph.stages import Keyed, Node, content_key, stage
 from sweep.engine.spec.streams import rng

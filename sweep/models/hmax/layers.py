@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sweep.datasets.image_sets import ImageBlocks
 from sweep.engine.graph.experiment import Context, lasting
-from sweep.engine.graph.stacks import Maps
+from sweep.engine.graph.mosaics import MosaicGroup
 from sweep.engine.graph.stages import Nodes, stage
 from sweep.models.hmax import costs
 from sweep.models.hmax.filters import GpuFilters, require_torch
@@ -16,13 +16,15 @@ from sweep.vision.hmax.gabor import Filters
 _S1_BLOCK_BYTES = 32 * 2**20
 
 
-def maps_of(context: Context, images: ImageBlocks, filters: Filters, layer: MapLayer) -> Maps:
+def maps_of(
+    context: Context, images: ImageBlocks, filters: Filters, layer: MapLayer
+) -> MosaicGroup:
     return context.once(_s1_maps if layer == "s1" else _c1_maps, context, images, filters)
 
 
 def c1_blocks(context: Context, images: ImageBlocks, filters: Filters) -> Nodes:
     """For each block of images, a list of their C1 bands."""
-    return maps_of(context, images, filters, "c1").stack.tiles
+    return maps_of(context, images, filters, "c1").tiles
 
 
 def c1_units(context: Context, images: ImageBlocks, filters: Filters) -> list[int]:
@@ -68,7 +70,7 @@ def _c1_units(images: ImageBlocks, filters: Filters) -> list[int]:
 
 
 @lasting
-def _c1_maps(context: Context, images: ImageBlocks, filters: Filters) -> Maps:
+def _c1_maps(context: Context, images: ImageBlocks, filters: Filters) -> MosaicGroup:
     if filters.semisaturation:
         plain = c1_blocks(context, images, replace(filters, semisaturation=None))
         blocks = [normalised_c1(block, filters.semisaturation) for block in plain]
@@ -83,7 +85,7 @@ def _c1_maps(context: Context, images: ImageBlocks, filters: Filters) -> Maps:
     return as_maps(context, images, filters, "c1", blocks, images.starts)
 
 
-def _s1_maps(context: Context, images: ImageBlocks, filters: Filters) -> Maps:
+def _s1_maps(context: Context, images: ImageBlocks, filters: Filters) -> MosaicGroup:
     depth = len(filters.sizes_px) * len(filters.orientations_deg)
     blocks, starts = [], [0]
     for span in images.spans():

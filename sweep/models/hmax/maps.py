@@ -8,7 +8,7 @@ import numpy as np
 
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks
 from sweep.engine.graph.experiment import Context, Labels, Variable
-from sweep.engine.graph.stacks import MapBlock, Maps, Rows, Stack
+from sweep.engine.graph.mosaics import MapBlock, MosaicGroup
 from sweep.engine.graph.stages import Node, Nodes
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.gabor import Filters
@@ -69,7 +69,7 @@ def as_maps(
     layer: MapLayer,
     blocks: Sequence[Node],
     starts: Sequence[int],
-) -> Maps:
+) -> MosaicGroup:
     """Describe the arrays that these blocks of a layer make. Stored ones are then kept in them."""
     depth = len(filters.orientations_deg)
     largest: Sequence[tuple[int, ...]]
@@ -91,10 +91,12 @@ def as_maps(
             for size in context.once(_sizes, images)
         )
     tiles = Nodes(MapBlock.of(block) if block.is_stored else block for block in blocks)
-    stack = Stack(tiles, [(len(images), *shape) for shape in largest], "float32", starts, usual)
-    arrays = [Rows(*named, stack, place) for place, named in enumerate(variables.items())]
+    shapes = [(len(images), *shape) for shape in largest]
     labels = [context.once(_rows, images), geometry(layer, filters)]
-    maps = Maps(_description(images, filters, layer), arrays, labels, _VARIABLES)
+    about = _description(images, filters, layer)
+    maps = MosaicGroup(
+        variables, tiles, shapes, "float32", starts, usual, about, labels, _VARIABLES
+    )
     for tile in tiles:
         if isinstance(tile, MapBlock):
             tile.maps = maps

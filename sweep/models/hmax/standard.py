@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
-from sweep.datasets.picking import mapped
+from sweep.datasets.picked_items import mapped
 from sweep.engine.graph.experiment import Context, Part
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import SpecError
@@ -179,11 +179,11 @@ def _map_table(
     power: float,
 ) -> Table:
     """S1 or C1 as a vector for each of `rows`, which are images of one size."""
-    stack, (height, width) = maps_of(context, images, filters, layer).stack, images.shapes[rows[0]]
+    group, (height, width) = maps_of(context, images, filters, layer), images.shapes[rows[0]]
     if layer == "c1":
-        maps, shapes = images.pick(rows, stack.tiles), filters.c1_shapes(height, width)
+        maps, shapes = images.pick(rows, group.tiles), filters.c1_shapes(height, width)
     else:  # S1 is so large that its blocks hold fewer images than the set's blocks do.
-        maps = pick(stack.tiles, locate(np.array(stack.starts), np.array(rows)))
+        maps = pick(group.tiles, locate(np.array(group.starts), np.array(rows)))
         shapes = [(height, width)] * len(filters.sizes_px)
     columns = len(filters.orientations_deg) * sum(h * w for h, w in shapes)
     return Table(Nodes([c1_vectors(maps, power)]), columns, 2e-9 * len(rows) * columns)
@@ -204,7 +204,10 @@ def _shaped_maps(
     # Labels that differ along an axis split the result, so each comes only with what needs it.
     parts: list[Part] = []
     if "layers" in wanted:
-        parts += context.once(image_sizes, images), *maps_of(context, images, filters, layer).arrays
+        parts += (
+            context.once(image_sizes, images),
+            *maps_of(context, images, filters, layer).mosaics,
+        )
     if "summaries" in wanted:
         parts += context.once(summaries, context, images, filters, layer)
     if parts:
@@ -215,9 +218,9 @@ def _shaped_maps(
         context.once(images.common_shape, range(len(images)))
     except SpecError as error:
         raise SpecError(f"for {layer} dissimilarities, {error} C2's suit any sizes.") from None
-    stack = maps_of(context, images, filters, layer).stack
-    blocks = context.cached((flat_maps, stack), lambda: Nodes(map(flat_maps, stack.tiles)))
-    return ShapedLayer(parts, blocks, sum(math.prod(shape[1:]) for shape in stack.shapes))
+    group = maps_of(context, images, filters, layer)
+    blocks = context.cached((flat_maps, group), lambda: Nodes(map(flat_maps, group.tiles)))
+    return ShapedLayer(parts, blocks, sum(math.prod(shape[1:]) for shape in group.shapes))
 
 
 @stage(version=1, kind="inline")

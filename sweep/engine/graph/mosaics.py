@@ -1,6 +1,6 @@
-"""Large variables, and the stages by which workers write them as the chunks of zarr arrays.
+"""Mosaics are variables too large for memory. Workers write them as the chunks of zarr arrays.
 
-Experiments describe the arrays; these stages are added to their graphs by `tasks.graph_of`.
+Experiments only describe the arrays. `missing_work.Graph` adds this module's stages to a sweep.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -16,43 +16,49 @@ from typing import Any
 import numpy as np
 
 from sweep.engine.graph.experiment import Labels, Mosaic, Variable
-from sweep.engine.graph.stages import Keyed, Node, Nodes, Stage, content_key, stage
+from sweep.engine.graph.stages import Keyed, Node, Nodes, content_key, stage
+from sweep.engine.graph.task import block_path
 from sweep.engine.store import chunks, codec
-from sweep.engine.store.chunks import CHUNK_BYTES, FILES, ChunkList, Piece, Shape, chunk_shape
-from sweep.engine.store.objects import BLOCKS, DECODED, MAPS, Store
+from sweep.engine.store.chunks import CHUNK_BYTES, FILES, ChunkList, PlacedRows, Shape, chunk_shape
+from sweep.engine.store.objects import MAPS, Store
 
-# Reading one block of maps decodes every chunk that it shares, so a chunk is about one block.
+# Loading a block of maps decodes every chunk that holds any of its rows, so a chunk should have
+# about as many rows as a block.
 _MOST_RAGGED_ROWS = 64
 _SECONDS_PER_BYTE = 5e-9
 
 
-def block_folder(stage: Stage) -> str:
-    return f"{DECODED if stage.kind == 'decoded' else BLOCKS}/{stage.name}"
-
-
-def block_path(node: Node) -> str:
-    return f"{block_folder(node.stage)}/{node.key}"
-
-
 @dataclass(frozen=True, eq=False)
-class Stack:
-    """One or more arrays of equally many rows, which the values of `tiles` give in order."""
+class MosaicGroup:
+    """One or more mosaics with the same rows, which the same nodes give, such as C1's bands."""
 
+    #: The name and declaration of each mosaic.
+    variables: Mapping[str, Variable]
+    #: Nodes whose values are consecutive rows.
     tiles: Nodes
     shapes: Sequence[Shape]
     dtype: str
     #: The first row of each tile, and then the end. If unknown, one task writes all the chunks.
     starts: Sequence[int] | None = None
-    #: If rows differ in shape and are padded: for each array, a shape that holds most of its rows.
-    #: A tile is then a list of rows, and a row is an array, or a list of one for each array.
+    #: Given if rows differ in shape and are padded: for each mosaic, a shape that most rows fit.
+    #: A tile is then a list of rows, and a row is an array, or a list of one array per mosaic.
     usual: Sequence[Shape] | None = None
+    # The rest describes the zarr group that keeps the mosaics if they are not part of a result.
+    description: str = ""
+    labels: Sequence[Labels] = ()
+    label_variables: Mapping[str, Variable] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, mosaic: Mosaic) -> tuple[Stack, int]:
-        """The stack that holds a mosaic, and which of its arrays that is."""
-        if isinstance(mosaic, Rows):
-            return mosaic.stack, mosaic.array
-        return cls(mosaic.tiles, [tuple(mosaic.shape)], mosaic.dtype), 0
+    def of(cls, mosaic: Mosaic) -> tuple[MosaicGroup, int]:
+        """The group that a mosaic belongs to, and the mosaic's number in that group."""
+        if isinstance(mosaic, GroupedMosaic):
+            return mosaic.group, mosaic.number
+        return cls({}, mosaic.tiles, [tuple(mosaic.shape)], mosaic.dtype), 0
+
+    @cached_property
+    def mosaics(self) -> list[Mosaic]:
+        """The mosaics, as parts of a result."""
+        return [GroupedMosaic(name, self, number) for number, name in enumerate(self.variables)]
 
     @property
     def key(self) -> str:
@@ -67,7 +73,7 @@ class Stack:
         return [(min(shape[0] for shape in each), *shape[1:]) for shape in each]
 
     def chunk_writers(self, among: Container[str] | None = None, **into: list[str]) -> Nodes:
-        """Nodes that each write one row of chunks, from all the tiles or only from those `among`.
+        """Nodes that each write one row of chunks. If `among` is given, only those tiles are used.
 
         `into` may give the `folders` of `chunks.write`.
         """
@@ -85,6 +91,18 @@ class Stack:
             )
             for first, own in found.items()
         )
+
+    def as_zarr_group(self, among: Container[str]) -> tuple[str, Node]:
+        """The path of a zarr group for the tiles `among`, and the node that completes that group.
+
+        Workers write the chunks straight into the group, so its maps are stored only once.
+        """
+        needed = [tile.key in among for tile in self.tiles]
+        key = content_key(self.key, needed, self.description, [each.key for each in self.labels])
+        path = f"{MAPS}/{key}"
+        writers = self.chunk_writers(among, folders=[f"{path}/{name}" for name in self.variables])
+        node = write_maps(the_store(), writers, Keyed(self, key), path)
+        return path, node.costing(0.1 + 0.005 * len(writers))
 
     def refer_blocks(self, store: Store, lists: Sequence[ChunkList]) -> None:
         """Replace each block of maps with a reference to the chunks that now hold its rows."""
@@ -106,62 +124,36 @@ class Stack:
         return node.costing(_SECONDS_PER_BYTE * size, disk=size, memory=4 * CHUNK_BYTES)
 
 
-class Rows(Mosaic):
-    """One array of a stack, as a variable of a result."""
+class GroupedMosaic(Mosaic):
+    """One mosaic of a `MosaicGroup`."""
 
-    def __init__(self, name: str, variable: Variable, stack: Stack, array: int = 0) -> None:
-        super().__init__(name, stack.tiles, stack.shapes[array], stack.dtype)
-        self.variable, self.stack, self.array = variable, stack, array
-
-
-@dataclass(frozen=True, eq=False)
-class Maps:
-    """Blocks that are kept as a zarr group, whether or not a result shows them."""
-
-    description: str
-    arrays: Sequence[Rows]
-    labels: Sequence[Labels]
-    #: Describes the labels.
-    variables: Mapping[str, Variable]
-
-    @property
-    def stack(self) -> Stack:
-        return self.arrays[0].stack
-
-    def group(self, among: Container[str]) -> tuple[str, Node]:
-        """The path of the group that holds the blocks `among`, and the node that completes it.
-
-        Workers write the chunks straight into the group, so its maps are stored once.
-        """
-        needed = [tile.key in among for tile in self.stack.tiles]
-        labels = [each.key for each in self.labels]
-        key = content_key(self.stack.key, needed, self.description, labels)
-        path = f"{MAPS}/{key}"
-        folders = [f"{path}/{each.name}" for each in self.arrays]
-        writers = self.stack.chunk_writers(among, folders=folders)
-        node = write_maps(the_store(), writers, Keyed(self, key), path)
-        return path, node.costing(0.1 + 0.005 * len(writers))
+    def __init__(self, name: str, group: MosaicGroup, number: int) -> None:
+        super().__init__(name, group.tiles, group.shapes[number], group.dtype)
+        self.group, self.number = group, number
 
 
 @dataclass(eq=False, slots=True)
 class MapBlock(Node):
-    """A stored tile of `maps`. After the maps are written to zarr, it only names their chunks."""
+    """A stored tile of `maps`, which are kept as a zarr group even if no result shows them.
 
-    maps: Maps | None = None
+    After the maps are written to zarr, this block stores only the names of their chunks.
+    """
+
+    maps: MosaicGroup | None = None
 
     @classmethod
     def of(cls, node: Node) -> MapBlock:
-        return cls(**{field.name: getattr(node, field.name) for field in fields(node)})
+        return cls(**{each.name: getattr(node, each.name) for each in fields(node)})
 
 
-def pieces(tile: Any, first: int, row_shape: Shape | None) -> Iterator[Piece]:
-    """A tile that starts at row `first`, in pieces. With no `row_shape` its rows are ragged."""
+def placed_rows(tile: Any, first: int, row_shape: Shape | None) -> Iterator[PlacedRows]:
+    """The values of a tile that starts at row `first`. With no `row_shape`, its rows are ragged."""
     if row_shape is None:
         for row, item in enumerate(tile, first):
             for array, values in enumerate(item if isinstance(item, list) else [item]):
-                yield Piece(array, row, values[None])
+                yield array, row, values[None]
     elif (values := codec.unmasked(tile)).shape[1:] == tuple(row_shape):
-        yield Piece(0, first, values)
+        yield 0, first, values
     else:
         raise ValueError(f"a mosaic has rows of shape {row_shape}, and a tile {values.shape[1:]}")
 
@@ -188,9 +180,10 @@ def write_chunks(
     dtype: str,
     folders: Sequence[str] = (),
 ) -> ChunkList:
+    """Write the chunks that hold the range `rows` of a group of mosaics, and list those chunks."""
     shapes: dict[int, Shape | list[Shape]] = {}
 
-    def wanted() -> Iterable[Piece]:
+    def wanted() -> Iterable[PlacedRows]:
         stop = 0
         for place, tile in enumerate(tiles):
             start = stop if starts is None else starts[place]
@@ -198,7 +191,7 @@ def write_chunks(
             own = tile[first - start : max(rows[1] - start, 0)]
             for row, item in enumerate(own if row_shape is None else (), first):
                 shapes[row] = [a.shape for a in item] if isinstance(item, list) else item.shape
-            yield from pieces(own, first, row_shape)
+            yield from placed_rows(own, first, row_shape)
         if starts is None:
             require_rows(stop, rows[1])
 
@@ -207,25 +200,25 @@ def write_chunks(
 
 @stage(version=1)
 def write_maps(
-    store: Store, loading: Sequence[ChunkList], maps: Maps, group: str
+    store: Store, loading: Sequence[ChunkList], maps: MosaicGroup, group: str
 ) -> dict[str, Any]:
+    """Add the metadata and coordinates that make the workers' chunks of maps a zarr group."""
     from sweep.engine.store.arrays import GroupWriter
 
     lists = list(loading)
     writer = GroupWriter(store, group, {"description": maps.description}, durable=False)
     coordinates = {
-        name: (maps.variables[name].dims, values, maps.variables[name].attrs)
+        name: (maps.label_variables[name].dims, values, maps.label_variables[name].attrs)
         for labels in maps.labels
         for name, values in labels.values.items()
     }
-    computed = np.zeros(maps.stack.shapes[0][0], bool)
+    computed = np.zeros(maps.shapes[0][0], bool)
     computed[[row for listed in lists for row in listed["shapes"]]] = True
     note = {"long_name": "whether the sweep needed this row; the others are NaN"}
-    coordinates["computed"] = maps.arrays[0].variable.dims[:1], computed, note
+    coordinates["computed"] = next(iter(maps.variables.values())).dims[:1], computed, note
     writer.group("", coordinates)
-    for each in maps.arrays:
-        dims, attrs = each.variable.dims, each.variable.attrs
-        writer.array_of_chunks(each.name, dims, each.shape, attrs, {(): lists}, each.array)
+    for number, (name, own) in enumerate(maps.variables.items()):
+        writer.array_of_chunks(name, own.dims, maps.shapes[number], own.attrs, {(): lists}, number)
     writer.close()
-    maps.stack.refer_blocks(store, lists)
+    maps.refer_blocks(store, lists)
     return {FILES: {f"{group}/{path}": fingerprint for path, fingerprint in writer.files.items()}}

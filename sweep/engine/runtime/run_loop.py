@@ -1,7 +1,7 @@
-"""The driver's work: turn a job into calls, record what fails, and publish the results.
+"""The driver's loop, which turns a job into calls, records what fails, and publishes the results.
 
-Each round lists the store and submits what is absent, so resuming, retrying after a worker's
-death and repairing a damaged block are all one thing.
+Each round of the loop lists the store and submits whatever is absent. So one mechanism resumes an
+interrupted run, retries work after a worker's death, and repairs a damaged block.
 """
 
 import math
@@ -13,10 +13,8 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from sweep.engine.graph.collection import without_collection
-from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.task import Task
-from sweep.engine.graph.tasks import (
+from sweep.engine.graph.gc_pause import gc_paused
+from sweep.engine.graph.missing_work import (
     Inventory,
     all_nodes,
     caught_up,
@@ -24,6 +22,8 @@ from sweep.engine.graph.tasks import (
     pending,
     record_request,
 )
+from sweep.engine.graph.sweeps import Sweep
+from sweep.engine.graph.task import Task
 from sweep.engine.runtime.executors import POLL_SECONDS, Call, Dask
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError
@@ -32,7 +32,7 @@ from sweep.engine.runtime.worker import Report, run_task, stage_result
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
 from sweep.engine.store.inventory import ATTEMPTS
-from sweep.engine.store.manifests import Record, has_result
+from sweep.engine.store.records import Record, has_result
 from sweep.engine.store.status import Status
 from sweep.errors import DamageError, RunError, StoreError
 
@@ -40,11 +40,13 @@ _MOST_IDLE_ROUNDS = 5
 _BRIEF_SECONDS = 0.25
 
 
-class Rounds:
+class RunLoop:
+    """One run, as its driver sees it."""
+
     def __init__(self, job_ref: JobRef, status: Status, executor: Dask) -> None:
         self.job_ref, self.store, self.status = job_ref, job_ref.store, status
         self.executor = executor
-        #: The sweeps that are not yet settled, by name.
+        #: The sweeps that have not yet been published and have not failed, by name.
         self.sweeps = {s.name: s for s in job_ref.load("the scheduler", to_drive=True).sweeps}
         self.progress = Progress(status, self.sweeps.values())
         #: The stage at fault and its message, for each node that this run has given up on.
@@ -58,7 +60,7 @@ class Rounds:
         self.status.threads, self.status.state = self.executor.threads, "running"
         seen: Counter[tuple[int, ...]] = Counter()
         while self.sweeps:
-            with without_collection():
+            with gc_paused():
                 self._advance()
                 tasks = self._pending()
             # A new crash marker narrows down the failing point, so it counts as progress.
@@ -116,7 +118,7 @@ class Rounds:
         if moved:
             former, job = self.job_ref, Job(list(self.sweeps.values()))
             self.job_ref = JobRef.save(self.store, former.run, job, former.step + 1)
-            if former.step:  # The first is kept for a scheduler that takes over.
+            if former.step:  # The first job stays, for a scheduler that may take over the run.
                 self.store.delete(former.path)
 
     def _pending(self) -> list[Task]:
@@ -130,14 +132,14 @@ class Rounds:
                 tasks.append(task)
         if any(task.is_import for task in tasks):
             raise StoreError(
-                f"{self.store}: the store lacks some images, which only the submitter has. "
-                "Run the same command again; finished work is kept."
+                f"{self.store}: the store has lost its copy of some input files, which only the "
+                "submitting machine can read. Run the same command again; finished work is kept."
             )
         self.progress.expect(tasks)
         return tasks
 
     def _round(self, tasks: list[Task], sweeps: Iterable[Sweep]) -> None:
-        """Run tasks to their end, and publish each sweep as soon as its own are over."""
+        """Run the tasks, and publish each of `sweeps` as soon as its own tasks are over."""
         self._submit(tasks)
         busy = {key for task in tasks for key in task.keys}
         waiting = {
@@ -183,6 +185,7 @@ class Rounds:
         self.executor.submit([call], priority=1)
 
     def _settle(self, work: Task | Sweep, outcome: Report | Record | Exception | None) -> None:
+        """Act on how a task ended, or on how the assembly of a sweep's result ended."""
         match work, outcome:
             case Task() as task, Report() as report:
                 self.progress.finished(task, report)
@@ -211,7 +214,7 @@ class Rounds:
         with suppress(DamageError):
             if has_result(self.store, sweep.name):
                 stored = Record.load(self.store, sweep.name).points
-        # Only a whole result may take the place of stored values.
+        # A result with failed points may not replace stored values that it lacks.
         has_values = len(record.failures) < len(sweep.points)
         is_fit = not record.failures or (has_values and set(stored) <= set(record.points))
         if is_fit:
@@ -238,15 +241,16 @@ class Rounds:
 
 
 def _longest_first(tasks: list[Task]) -> list[Task]:
-    """Tasks by the longest chain that they begin, so that none is left to run alone at the end.
+    """Sort tasks by the time of the longest chain that each begins, longest first.
 
-    Within a factor of two they keep their order, in which neighbours read the same blocks.
+    This keeps a long task from running alone at the end. Tasks whose chains are within a factor of
+    two keep their order, because neighbours in that order read the same blocks.
     """
     following: dict[str, float] = defaultdict(float)
     lengths: dict[tuple[str, bool], float] = {}
     for task in reversed(tasks):
         keys = task.written
-        seconds = task.cost.seconds + max(following[key] for key in keys)
+        seconds = task.seconds + max(following[key] for key in keys)
         lengths |= {(key, task.is_pack): seconds for key in keys}
         for node in task.inputs:
             following[node.key] = max(following[node.key], seconds)
@@ -254,7 +258,8 @@ def _longest_first(tasks: list[Task]) -> list[Task]:
     def rank(task: Task) -> int:
         seconds = lengths[task.nodes[0].key, task.is_pack]
         if task.is_pack:
-            # It follows its last input. Brief packs, all at the end, would swamp the scheduler.
+            # A pack goes right after its last input. If all the brief packs came at the end, they
+            # would swamp the scheduler.
             inputs = (lengths.get((node.key, False)) for node in task.inputs)
             seconds = min(filter(None, inputs), default=seconds)
         return -math.frexp(max(seconds, _BRIEF_SECONDS))[1]

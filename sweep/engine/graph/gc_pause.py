@@ -1,4 +1,4 @@
-"""Keep Python's garbage collector out of the making of a large graph."""
+"""Pause Python's garbage collector while a large graph is being built."""
 
 import gc
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
-    """A graph is millions of objects and no garbage, which the collector would keep seeking."""
+def gc_paused() -> Iterator[None]:
+    """A graph has millions of objects and no garbage, so searching it again and again is waste."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Compare what results need with what the store holds, and cut the difference into tasks."""
+"""Find the blocks and points that sweeps need and the store lacks, and divide them into tasks."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,38 +11,37 @@ from weakref import WeakKeyDictionary
 
 from sweep.engine.graph.experiment import Mosaic
 from sweep.engine.graph.joining import joined
-from sweep.engine.graph.stacks import MapBlock, Stack, block_folder
-from sweep.engine.graph.stacks import block_path as block_path
+from sweep.engine.graph.mosaics import MapBlock, MosaicGroup
 from sweep.engine.graph.stages import Node, Nodes, Stage, walk
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.task import UNKNOWN_COST, Task
-from sweep.engine.store.manifests import WANTED, Record
+from sweep.engine.graph.task import UNKNOWN_COST, Task, block_folder, block_path
 from sweep.engine.store.objects import PACKS, Store
+from sweep.engine.store.records import WANTED, Record
 from sweep.errors import DamageError
 
 _PACK_SECONDS = 2.0
 _FEWEST_PACKS, _MOST_PACKS = 8, 2000
 
 
-#: What a task loads, and each node with a cost that it works out from that, inputs first.
+#: The blocks that a task loads, and the unstored nodes with a cost that it computes from them.
 Reads = tuple[Node, ...]
 
 
 def stored_inputs(sources: Iterable[Node | Nodes]) -> list[Node]:
-    """The blocks that it takes to have the values of `sources`."""
+    """The stored nodes whose blocks must be loaded to get the values of `sources`."""
     return [node for node in walk(sources, lambda node: node.is_stored) if node.is_stored]
 
 
 class Graph:
-    """A sweep's nodes, with those that write its large variables and its maps as zarr arrays.
+    """An index of a sweep's nodes, including the nodes that write its mosaics and maps as zarr.
 
-    Most nodes are small steps within a task, and this is the one place that goes through them.
+    Most nodes are small, unstored steps inside a task. They are visited only here, and only once.
     """
 
     def __init__(self, sweep: Sweep) -> None:
         #: Every node that is kept in the store, by key, inputs first.
         self.nodes: dict[str, Node] = {}
-        #: For each of those, and each point. Nodes that read the same mostly share one tuple.
+        #: What each stored node and each point reads, by key. Equal tuples are mostly shared.
         self.reads: dict[str, Reads] = {}
         #: The nodes, stored or not, whose code or arguments are the user's.
         self.user_nodes: list[Node] = []
@@ -58,16 +57,16 @@ class Graph:
         shown: dict[str, Nodes] = {}
         for part in sweep.parts():
             if isinstance(part, Mosaic):
-                stack, _ = Stack.of(part)
-                if (key := stack.key) not in shown:
-                    shown[key] = stack.chunk_writers()
+                group, _ = MosaicGroup.of(part)
+                if (key := group.key) not in shown:
+                    shown[key] = group.chunk_writers()
                 self.chunk_writers[part.key] = shown[key]
-        #: For maps that the result does not show: a description and the node that writes each
-        #: group, by the group's path.
+        #: Maps that are kept but are not part of the result, by the path of their zarr group.
+        #: Each entry has a description, and the node that writes the group.
         self.maps: dict[str, tuple[str, Node]] = {}
         for maps in dict.fromkeys(node.maps for node in every if isinstance(node, MapBlock)):
-            if maps and maps.stack.key not in shown and not sweep.selection:
-                path, node = maps.group(self.nodes)
+            if maps and maps.key not in shown and not sweep.selection:
+                path, node = maps.as_zarr_group(self.nodes)
                 self.maps[path] = maps.description, node
         self.writers: list[Node | Nodes] = [*shown.values()]
         self.writers += (node for _, node in self.maps.values())
@@ -77,7 +76,7 @@ class Graph:
         self.stages = stages
 
     def _adder(self) -> Callable[[Sequence[Node | Nodes]], Reads]:
-        """A function that enters sources into the graph, and gives what it takes to have them."""
+        """Return a function that adds nodes to the graph, and returns what their values need."""
         known: dict[str, Reads] = {}
         unions: dict[tuple[int, ...], Reads] = {}
 
@@ -116,7 +115,7 @@ def graph_of(sweep: Sweep) -> Graph:
 
 
 class Inventory:
-    """What a store holds, listed one stage at a time when first asked."""
+    """The keys that a store holds. Each stage's folder is listed once, when it is first needed."""
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
@@ -139,7 +138,10 @@ def pending(
     given_up: Collection[str] = (),
     lost: Iterable[Node] = (),
 ) -> list[Task]:
-    """The tasks that complete `sweeps`, and bring back `lost` blocks, inputs first."""
+    """The tasks that complete `sweeps` and restore the `lost` blocks. Inputs come first.
+
+    `given_up` has the keys of nodes that have failed in this run, which are not tried again.
+    """
     reads = {key: found for sweep in sweeps for key, found in graph_of(sweep).reads.items()}
     blocks: dict[str, Task] = {}
     points: dict[tuple[str, frozenset[str]], dict[str, Node]] = defaultdict(dict)
@@ -185,7 +187,7 @@ def pending(
 
 
 def _batches(nodes: list[Node], stage_count: int) -> Iterator[tuple[Node, ...]]:
-    """Packs that dwarf the scheduler's overhead, yet keep a few workers busy."""
+    """Cut points into packs of a few seconds each, but into enough packs for several workers."""
     fewest, most = stage_count / _MOST_PACKS, math.ceil(stage_count / _FEWEST_PACKS)
     batch: list[Node] = []
     seconds = 0.0
@@ -205,7 +207,7 @@ def all_nodes(sweeps: Iterable[Sweep]) -> dict[str, Node]:
 
 
 def caught_up(store: Store, sweep: Sweep) -> Sweep:
-    """A sweep that has `select`, taken through each step whose validation points are stored."""
+    """Advance a sweep with `select` through every step whose validation points are stored."""
     values: dict[str, Any] = {}
     stages: set[str] = set()
     while sweep.selection:
@@ -220,12 +222,12 @@ def caught_up(store: Store, sweep: Sweep) -> Sweep:
 
 
 def record_request(store: Store, sweep: Sweep) -> None:
-    """Note what a run sets out to use, so that `clean` keeps it."""
+    """Record the keys that a run will use, so that `clean` keeps their blocks and packs."""
     store.save(f"{WANTED}/{sweep.name}", {"key": sweep.key, "nodes": list(all_nodes([sweep]))})
 
 
 def lost_blocks(store: Store, sweeps: Iterable[Sweep]) -> Iterator[Node]:
-    """The blocks that the sweeps' stored results were made from, and that have gone since."""
+    """The blocks that the sweeps' stored results were made from, and that are now missing."""
     for sweep in sweeps:
         with suppress(DamageError):
             if paths := set(Record.load(store, sweep.name).lost_sources(store)):

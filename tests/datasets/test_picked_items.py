@@ -5,7 +5,7 @@ import pytest
 
 import sweep
 from sweep.datasets import picking
-from sweep.datasets.picking import Picked
+from sweep.datasets.picked_items import Picked
 from sweep.engine.graph.stages import walk
 from sweep.engine.runtime.evaluate import compute
 
