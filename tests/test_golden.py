@@ -197,8 +197,8 @@ def planned(folder):
 
 def chosen(each):
     """The sweep that tests what a `select` chooses; any other as it is."""
-    while each.selection:
-        nodes = each.selection.nodes
+    while each.search:
+        nodes = each.search.nodes
         keys = (node.key for node in nodes)
         each = each.next_step(dict(zip(keys, evaluate(nodes, threads=1), strict=True)))
     return each
@@ -206,7 +206,7 @@ def chosen(each):
 
 def nodes_of(each):
     """Every node of a sweep, with those by which its `select` chose."""
-    return walk([*each.roots(), *each.earlier])
+    return walk([*each.roots(), *each.kept])
 
 
 def numbers(value):

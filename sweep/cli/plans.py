@@ -47,7 +47,7 @@ def describe_plan(plan: Plan, threads: int, worker_bytes: int) -> list[Renderabl
         *(
             f"{s.name}: its later points follow from these. Only the totals allow for them."
             for s in plan.outdated
-            if s.selection
+            if s.search
         ),
     ]
 

@@ -10,7 +10,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sweep.engine.graph.experiment import Labels, Mosaic
-from sweep.engine.graph.later_steps import later_nodes
 from sweep.engine.graph.missing_work import graph_of
 from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Cost, Node, Nodes, walk
@@ -159,7 +158,7 @@ def _job_bytes(sweep: Sweep) -> float:
 
 def _later(plan: Plan) -> list[tuple[Node, float]]:
     """What sweeps with `select` will add, each node with its count. Shared ones come once."""
-    found = (pair for s in plan.outdated if s.selection for pair in later_nodes(s.selection))
+    found = (pair for s in plan.outdated if s.search for pair in s.search.later_nodes())
     return list({node.key: (node, count) for node, count in found}.values())
 
 

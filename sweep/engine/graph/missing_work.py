@@ -65,14 +65,13 @@ class Graph:
         #: Each entry has a description, and the node that writes the group.
         self.maps: dict[str, tuple[str, Node]] = {}
         for maps in dict.fromkeys(node.maps for node in every if isinstance(node, MapBlock)):
-            if maps and maps.key not in shown and not sweep.selection:
+            if maps and maps.key not in shown and not sweep.search:
                 path, node = maps.as_zarr_group(self.nodes)
                 self.maps[path] = maps.description, node
         self.writers: list[Node | Nodes] = [*shown.values()]
         self.writers += (node for _, node in self.maps.values())
         add(self.writers)
-        if sweep.search:
-            add([*sweep.earlier, *sweep.search.imports])
+        add(sweep.kept)
         self.stages = stages
 
     def _adder(self) -> Callable[[Sequence[Node | Nodes]], Reads]:
@@ -176,12 +175,7 @@ def pending(
             distinct = {id(reads[node.key]): reads[node.key] for node in batch}
             own = tuple({node.key: node for node in chain(*distinct.values())}.values())
             packs.append(Task(batch, inputs, True, own))
-    require(
-        node
-        for sweep in sweeps
-        if sweep.selection and sweep.search
-        for node in sweep.search.imports
-    )
+    require(node for sweep in sweeps if sweep.search for node in sweep.kept if node.stage.is_input)
     require(stored_inputs([*(node for sweep in sweeps for node in graph_of(sweep).writers), *lost]))
     return [*joined(list(blocks.values())), *packs]
 
@@ -210,12 +204,12 @@ def caught_up(store: Store, sweep: Sweep) -> Sweep:
     """Advance a sweep with `select` through every step whose validation points are stored."""
     values: dict[str, Any] = {}
     stages: set[str] = set()
-    while sweep.selection:
-        for stage in {node.stage.name for node in sweep.selection.nodes} - stages:
+    while sweep.search:
+        for stage in {node.stage.name for node in sweep.search.nodes} - stages:
             stages.add(stage)
             for _, pack in store.load_all(f"{PACKS}/{stage}"):
                 values |= pack
-        if any(node.key not in values for node in sweep.selection.nodes):
+        if any(node.key not in values for node in sweep.search.nodes):
             break
         sweep = sweep.next_step(values)
     return sweep

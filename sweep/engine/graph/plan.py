@@ -176,7 +176,7 @@ def _conflict(store: Store, sweep: Sweep) -> str:
             ) from None
         return f"{sweep.name} is there, and no record says what it holds"
     stored = set(record.points)
-    lost = len(stored - set(sweep.search.claims if sweep.search else sweep.point_keys))
+    lost = len(stored - set(sweep.request.claims))
     if lost and has_result(store, sweep.name) and not asks_for_stored_points(sweep, store, record):
         return (
             f"this run would drop or change {lost:,} of the {len(stored):,} stored points of "

@@ -1,7 +1,7 @@
 """Expand a sweep's spec into the nodes of every point."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -21,7 +21,8 @@ from sweep.engine.graph.experiment import (
 )
 from sweep.engine.graph.keys import caching_code_keys
 from sweep.engine.graph.points import Points
-from sweep.engine.graph.selection import Choices, Selection, Values
+from sweep.engine.graph.search_space import SearchSpace, Values
+from sweep.engine.graph.selection import Selection
 from sweep.engine.graph.stages import Node, Nodes, content_key, walk
 from sweep.engine.spec.axes import Axis, points
 from sweep.engine.spec.distributions import Interval
@@ -33,22 +34,20 @@ from sweep.errors import MissingDataError, SpecError
 
 
 @dataclass(frozen=True)
-class Search:
-    """What stays the same through the steps of a sweep that has `select`."""
+class Request:
+    """What a sweep asks for. It stays the same through the steps of a search."""
 
     key: str
-    #: In place of the points' keys: what a later run must still ask for, or it changes the result.
-    #: More candidates may lead to another choice, and that loses nothing.
+    #: A later run must still ask for all of these, or it would drop or change stored values. For a
+    #: plain grid they are the points' keys. A search may gain candidates, since that loses nothing.
     claims: list[str]
-    #: Blocks that only the submitter can make, and that a later step may need.
-    imports: list[Node]
-    # The rest lets `upgrades` recognise the search when a new release has changed its keys.
-    #: The axes that `select` chooses over, except an adaptive one.
-    candidates: list[Axis]
-    #: The claims of an adaptive axis's trials, which depend on no stage.
-    trials: list[str]
-    #: `Sweep.inputs` of the test points that the choice may lead to.
+    # The rest lets `upgrades` recognise the sweep when a new release has changed its keys.
+    #: `Sweep.inputs` of all the test points that the sweep may come to.
     inputs: dict[str, Any]
+    #: The axes that `select` chooses over, except an adaptive one.
+    candidates: Sequence[Axis] = ()
+    #: The claims of an adaptive axis's trials, which depend on no stage.
+    trials: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,26 +61,19 @@ class Sweep:
     attrs: dict[str, Any]
     #: For a built-in experiment, the default of each parameter that has one.
     defaults: Mapping[str, Any] | None = None
-    search: Search | None = None
-    #: Set while `points` are only validation points, which are never assembled.
-    selection: Selection | None = None
-    #: The validation points of the steps before this one.
-    earlier: tuple[Node, ...] = ()
+    #: Set while `points` are only validation points, which are never assembled into a result.
+    search: Selection | None = None
+    #: Other nodes that the store must keep: a search's inputs and its earlier validation points.
+    kept: tuple[Node, ...] = ()
+    #: The `request`, where it does not follow from `points`.
+    searched_for: Request | None = None
 
     def next_step(self, values: Values) -> "Sweep":
-        """The sweep that follows one with a `selection`, given the values of its points."""
-        assert self.selection
+        """The sweep with the points that come next, given the values of the search's nodes."""
+        assert self.search
         with caching_code_keys():
-            return self.at(self.selection.advanced(values))
-
-    def at(self, step: Selection) -> "Sweep":
-        if not step.is_over:
-            points = [(node,) for node in step.nodes]
-            return replace(self, points=[*points], selection=step, earlier=step.earlier)
-        variables = {**self.variables, **step.variables()}
-        return replace(
-            self, points=step.points(), variables=variables, selection=None, earlier=step.earlier
-        )
+            points, search = self.search.after(values)
+        return replace(self, points=points, search=search, kept=(*self.kept, *self.search.nodes))
 
     @cached_property
     def point_keys(self) -> list[str]:
@@ -92,12 +84,17 @@ class Sweep:
         ]
 
     @cached_property
+    def request(self) -> Request:
+        if self.searched_for:
+            return self.searched_for
+        labels = [part.key for part in self.parts() if isinstance(part, Labels)]
+        key = content_key(self.point_keys, labels, self.axes, dict(self.variables), self.attrs)
+        return Request(key, self.point_keys, self.inputs)
+
+    @property
     def key(self) -> str:
         """Equal for two sweeps only if their results are the same in every respect."""
-        if self.search:
-            return self.search.key
-        labels = [part.key for part in self.parts() if isinstance(part, Labels)]
-        return content_key(self.point_keys, labels, self.axes, dict(self.variables), self.attrs)
+        return self.request.key
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -181,7 +178,7 @@ def _expand(given: Points, pipeline: Pipeline) -> Sweep:
     spec = pipeline.sweeps[given.name]
     if spec.select:
         select = validate(Select, spec.select, f"{given.name}.select.{{}}".format)
-        return _selecting(Choices.of(given, select), pipeline)
+        return _selecting(SearchSpace.of(given, select), pipeline)
     if adaptive := next((axis.name for axis in given.axes if axis.is_adaptive), None):
         raise SpecError(
             f"{given.name}.sample.{adaptive}: a search must not see test scores. "
@@ -191,35 +188,38 @@ def _expand(given: Points, pipeline: Pipeline) -> Sweep:
     return _described(given, pipeline, given.axes, built)
 
 
-def _selecting(choices: Choices, pipeline: Pipeline) -> Sweep:
-    given, examples = choices.given, list(choices.examples())
-    sweep, step = _described(given, pipeline, choices.outer, examples), Selection.start(choices)
+def _selecting(space: SearchSpace, pipeline: Pipeline) -> Sweep:
+    given, examples = space.given, list(space.examples())
+    sweep, step = _described(given, pipeline, space.outer, examples), Selection.start(space)
     imports = _imports(examples)
-    is_continuous = any(
-        isinstance(distribution, Interval) for distribution in choices.distributions.values()
-    )
-    if is_continuous and not _imports(choices.examples(0.9)).keys() <= imports.keys():
+    is_continuous = any(isinstance(own, Interval) for own in space.distributions.values())
+    if is_continuous and not _imports(space.examples(0.9)).keys() <= imports.keys():
         raise SpecError(
             f"{given.name}.sample: the images are read before the search starts, so list the "
             "choices of a parameter such as `height_px`, and do not give it a range."
         )
-    axes = {axis.name: list(axis.values) for axis in given.axes if axis not in choices.outer}
-    select = choices.select.model_dump() | {"measure": choices.measure, "parameters": axes}
+    axes = {axis.name: list(axis.values) for axis in given.axes if axis not in space.outer}
+    select = space.select.model_dump() | {"measure": space.measure, "parameters": axes}
     headline = [name for name in sweep.attrs["headline"] if not name.startswith("validation_")]
     attrs = sweep.attrs | {"select": select, "headline": headline}
     rule = (
-        choices.select.model_dump(exclude={"over"}),
-        to_jsonable_python(choices.distributions, fallback=label),
+        space.select.model_dump(exclude={"over"}),
+        to_jsonable_python(space.distributions, fallback=label),
     )
     claims = [content_key(key, rule) for key in dict.fromkeys(sweep.point_keys)]
-    trials = [content_key(rule, n) for n in range(choices.trials)] if choices.adaptive else []
+    trials = [content_key(rule, n) for n in range(space.trials)] if space.adaptive else []
     claims += trials or [node.key for node in step.nodes]
-    inner = [axis.coordinates() for axis in choices.inner]
+    inner = [axis.coordinates() for axis in space.inner]
     key = content_key(sweep.key, claims, [node.key for node in step.nodes], inner, attrs)
-    search = Search(
-        key, claims, [*imports.values()], _labelled(choices.inner), trials, sweep.inputs
+    return replace(
+        sweep,
+        points=[(node,) for node in step.nodes],
+        variables={**sweep.variables, **space.variables()},
+        attrs=attrs,
+        search=step,
+        kept=tuple(imports.values()),
+        searched_for=Request(key, claims, sweep.inputs, _labelled(space.inner), trials),
     )
-    return replace(sweep, attrs=attrs, search=search).at(step)
 
 
 def _labelled(axes: list[Axis]) -> list[Axis]:

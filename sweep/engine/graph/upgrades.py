@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any
 
 from sweep.engine.graph.missing_work import graph_of
-from sweep.engine.graph.sweeps import Search, Sweep
+from sweep.engine.graph.sweeps import Request, Sweep
 from sweep.engine.spec.axes import labels, points
 from sweep.engine.store.objects import Store
 from sweep.engine.store.records import Record
@@ -43,21 +43,20 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
         stored = [point for leaf in tree.leaves for point in _stored_points(leaf.to_dataset())]
     except DamageError:
         return False
-    spec, search = tree.attrs["spec"], sweep.search
-    inputs = search.inputs if search else sweep.inputs
+    spec, request = tree.attrs["spec"], sweep.request
     if (
         tree.attrs.get("select") != sweep.attrs.get("select")
-        or (search and not _asks_for_stored_trials(search, tree, record))
+        or ("select" in tree.attrs and not _asks_for_stored_trials(request, tree, record))
         or spec["experiment"] != sweep.attrs["spec"]["experiment"]
         or any(
-            _digests(note) != _digests(inputs.get(name))
+            _digests(note) != _digests(request.inputs.get(name))
             for name, note in tree.attrs["inputs"].items()
         )
     ):
         return False
 
     fixed = sweep.attrs["spec"]["params"]
-    axes = [*sweep.axes, *(search.candidates if search else ())]
+    axes = [*sweep.axes, *request.candidates]
     # A parameter that no longer applies is ignored, and a new one must be at its default.
     names = [*fixed, *(name for axis in axes for name in axis.values)]
     earlier = {**sweep.defaults, **spec["params"]}
@@ -65,11 +64,11 @@ def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
     return all(_settings(earlier | point, names) in asked for point in stored)
 
 
-def _asks_for_stored_trials(search: Search, tree: Any, record: Record) -> bool:
+def _asks_for_stored_trials(request: Request, tree: Any, record: Record) -> bool:
     """Whether an adaptive axis, if there is one, has its stored distributions and trials."""
-    adaptive = {*tree.attrs["select"]["parameters"]} - {axis.name for axis in search.candidates}
+    adaptive = {*tree.attrs["select"]["parameters"]} - {axis.name for axis in request.candidates}
     stored = sum(tree.leaves[0].sizes.get(name, 0) for name in adaptive)
-    return len({*search.trials} & {*record.points}) >= stored
+    return len({*request.trials} & {*record.points}) >= stored
 
 
 def _stored_points(dataset: Any) -> Iterator[dict[str, Any]]:

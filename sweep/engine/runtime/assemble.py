@@ -83,8 +83,8 @@ def assemble(
     writer = GroupWriter(store, staged_at, attrs, durable=True)
     _write(writer, list(arrange(sweep, cells, done)), sweep, store)
     points = [key for key, is_done in zip(sweep.point_keys, done, strict=True) if is_done]
-    if sweep.search:
-        points = [] if failures else sweep.search.claims
+    if sweep.searched_for:
+        points = [] if failures else sweep.request.claims
     return Record(
         name=sweep.name,
         key=sweep.key,

@@ -50,12 +50,12 @@ class JobRef:
         if not step:
             check_unchanged(node for graph in graphs for node in graph.user_nodes)
         stages = [(stage, stage.version) for stage in set().union(*(g.stages for g in graphs))]
-        # A selection holds all that it takes to plan more points, which only the driver does.
-        bare = [replace(s, selection=None) if s.selection else s for s in job.sweeps]
-        selections = [sweep.selection if not step else None for sweep in job.sweeps]
+        # A search holds all that it takes to plan more points, which only the driver does.
+        bare = [replace(s, search=None) if s.search else s for s in job.sweeps]
+        searches = [sweep.search if not step else None for sweep in job.sweeps]
         try:
             with gc_paused():
-                data = shipping.dumps((bare, graphs, stages), selections)
+                data = shipping.dumps((bare, graphs, stages), searches)
         except (TypeError, pickle.PicklingError) as error:
             raise SpecError(
                 f"the sweep cannot be sent to workers: {error}. Make that object inside the "
@@ -99,7 +99,7 @@ class JobRef:
                 sweeps, graphs, stages = pickles.load()
                 if to_drive:
                     pairs = zip(sweeps, pickles.load(), strict=True)
-                    sweeps = [replace(s, selection=own) if own else s for s, own in pairs]
+                    sweeps = [replace(s, search=own) if own else s for s, own in pairs]
         except (ImportError, AttributeError) as error:
             raise ClusterError(f"{who} cannot load the sweep: {error}. {remedy}") from None
         for stage, theirs in stages:

@@ -29,7 +29,7 @@ class Progress:
         self._tasks_left: Counter[str] = Counter()
         #: For each stage, itself and all those that it waits for.
         self._upstream: dict[str, set[str]] = {}
-        self._sweeps = {sweep.name: sweep for sweep in sweeps if not sweep.selection}
+        self._sweeps = {sweep.name: sweep for sweep in sweeps if not sweep.search}
         #: For each point's key, the sweeps and settings that it has yet to be counted in.
         self._rows: dict[str, set[tuple[str, str]]] | None = None
 

@@ -88,11 +88,11 @@ class RunLoop:
     def _advance(self) -> None:
         """Plan the next points of each sweep whose validation points are all stored."""
         moved = False
-        for sweep in [each for each in self.sweeps.values() if each.selection]:
-            assert sweep.selection
-            self.status.best_so_far[sweep.name] = sweep.selection.note
+        for sweep in [each for each in self.sweeps.values() if each.search]:
+            assert sweep.search
+            self.status.best_so_far[sweep.name] = sweep.search.note
             if cause := next(
-                filter(None, (self.errors.get(n.key) for n in sweep.selection.nodes)), None
+                filter(None, (self.errors.get(n.key) for n in sweep.search.nodes)), None
             ):
                 self._fail(
                     sweep,
@@ -112,9 +112,7 @@ class RunLoop:
             if after is not sweep:
                 moved = True
                 record_request(self.store, after)
-                self.status.best_so_far[sweep.name] = (
-                    after.selection.note if after.selection else ""
-                )
+                self.status.best_so_far[sweep.name] = after.search.note if after.search else ""
         if moved:
             former, job = self.job_ref, Job(list(self.sweeps.values()))
             self.job_ref = JobRef.save(self.store, former.run, job, former.step + 1)
@@ -143,7 +141,7 @@ class RunLoop:
         self._submit(tasks)
         busy = {key for task in tasks for key in task.keys}
         waiting = {
-            sweep.name: busy & all_nodes([sweep]).keys() for sweep in sweeps if not sweep.selection
+            sweep.name: busy & all_nodes([sweep]).keys() for sweep in sweeps if not sweep.search
         }
         while self._submitted or waiting:
             for name in [name for name, keys in waiting.items() if not keys]:
