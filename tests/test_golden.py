@@ -248,7 +248,9 @@ def measured(sweeps):
         versions = sorted({(node.stage.name, node.stage.version) for node in own})
         for node in own:
             name = f"{each.name}: {node.stage.name}"
-            keys[name].append(versions if each.name.endswith("_function") else node.key)
+            # A choice is keyed by the validation scores, whose last bits depend on the processor.
+            varies = each.name.endswith("_function") or node.stage.name == "selection"
+            keys[name].append(versions if varies else node.key)
             totals[name] += [float(f"{total:.6g}") for total in sums[node.key]]
     return {name: [content_key(keys[name])[:8], totals[name]] for name in keys}
 

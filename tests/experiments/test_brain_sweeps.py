@@ -96,7 +96,7 @@ def test_a_sweep_is_compared_exported_and_drawn(run_here, command):
     assert list(loaded.rdm_descriptors["features"]) == ["good.npy", "other.npy"]
     assert list(loaded.pattern_descriptors["image"]) == result.image.values.tolist()
     assert loaded.dissimilarities[1] == pytest.approx(pdist(OTHER, "correlation"), abs=1e-6)
-    again = sweep.evaluate("rsa", **{**RSA, "target": "a.h5"})
+    again = sweep.evaluate("rsa", **{**RSA, "target": "a.h5:subjects=first"})
     assert again.similarity[0] == pytest.approx(1)
 
 
