@@ -45,7 +45,7 @@ def describe_plan(plan: Plan, threads: int, worker_bytes: int) -> list[Renderabl
         *(f"Needs --replace: {reason}." for reason in plan.conflicts()),
         *plan.notices,
         *(
-            f"{s.name}: its later points follow from these. Only the totals allow for them."
+            f"{s.name}: `select` will add more points, which only the totals include."
             for s in plan.outdated
             if s.search
         ),

@@ -27,7 +27,7 @@ from sweep.images.pixels import Pixels
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.perturb import Perturbation
 
-# A block ends with its class where it can, so that a changed class disturbs few other blocks.
+# Where possible a block ends where a class ends, so that changing one class changes few blocks.
 _FEWEST_IMAGES, _MOST_IMAGES, _MOST_PIXELS = 32, 96, 2_500_000
 #: A block whose files are larger than this is stored as resized pixels, which take far less room.
 _MOST_FILE_BYTES = 32 * 2**20
@@ -94,7 +94,7 @@ class ImageBlocks:
     whole: ImageSet
     height_px: int | None
     skip_bad: bool
-    #: What made the second half of the images from the first, and its seed.
+    #: If the second half of the images are perturbed copies of the first: how, and with what seed.
     perturbation: tuple[Perturbation, int] | None = None
 
     def __len__(self) -> int:
@@ -154,7 +154,7 @@ class ImageBlocks:
         return plain.with_perturbed(*self.perturbation) if self.perturbation else plain
 
     def first(self, count: int) -> ImageBlocks:
-        """The first few distinct images, plain and grey. Their blocks' keys cover no others."""
+        """The first few distinct images, unperturbed and grey, in blocks of their own."""
         distinct = list({entry.digest: entry for entry in self.source.entries}.values())
         few = replace(self.source, entries=tuple(distinct[:count]))
         return _in_blocks(few, self.whole, self.height_px, self.skip_bad)
@@ -187,7 +187,7 @@ class ImageBlocks:
 
     @cached_property
     def _places(self) -> dict[Sequence[int], Places]:
-        """By rows. Many stages pick the same ones, and then share these arrays."""
+        """The places of rows that were picked before, so that many stages share the same arrays."""
         return {}
 
     @cached_property
@@ -218,7 +218,7 @@ class ImageBlocks:
 
     @cached_property
     def labels(self) -> Labels:
-        """The same, with the coordinates of an `image` dimension."""
+        """The notes of `provenance`, and the coordinates of an `image` dimension."""
         entries = self.source.entries
         return Labels(
             self.provenance.provenance,
@@ -230,7 +230,7 @@ class ImageBlocks:
 
 
 class Places(NamedTuple):
-    """Where some items lie: the blocks that hold any, and for each, which of those and where."""
+    """Where some items lie. Item `i` is at `offset[i]` in the block `needed[block[i]]`."""
 
     needed: tuple[int, ...]
     block: IntArray
@@ -411,7 +411,7 @@ def _in_blocks(
 ) -> ImageBlocks:
     entries = source.entries
     if not all(entry.size for entry in entries):
-        # Some file is bad, so find all that are: one run should be enough to learn of them.
+        # One file is known to be bad. Decode them all, so that a single error lists every bad file.
         _decode(entries, 1, colour=False)
     shapes = originals = sizes(entries)
     if height_px:

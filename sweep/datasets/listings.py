@@ -17,7 +17,7 @@ from sweep.images.files import DiskFile, ZipMember
 # Some file systems keep times no finer than this, so a newer file could change again unnoticed.
 _SETTLED_NS = 2 * 10**9
 _ENTRY_BYTES = 1000
-# What is kept with a listing grows with each use, so it is dropped after this many.
+# The values derived from a listing pile up, so they are dropped after this many uses.
 _MOST_USES = 64
 
 _listings = Cache(128 * 2**20)
@@ -30,14 +30,14 @@ class _Listing:
     images: ImageSet
     paths: list[str]
     stamps: list[Stamp]
-    #: What `lasting` functions have made of the images, by call.
+    #: The return values of `lasting` functions of these images, by function and arguments.
     derived: dict[Hashable, Any] = field(default_factory=dict)
     uses: int = 0
 
 
 @dataclass(eq=False)
 class RememberingContext(Context):
-    #: The listing that a value is, or was made of, by the value's `id`.
+    #: The listing from which each value was derived, by the value's `id`.
     _origins: dict[int, _Listing] = field(default_factory=dict, repr=False)
 
     def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +51,7 @@ class RememberingContext(Context):
             value = listing.derived[call] = super().once(function, *args)
         if isinstance(value, ImageSet | ImageBlocks):
             self._origins[id(value)] = listing
-        return self.cached(call, lambda: value)  # So that it outlives its `id`.
+        return self.cached(call, lambda: value)  # Keeps the value alive, and its `id` unique.
 
     def _listed(self, source: Any, skip_bad: bool) -> ImageSet:
         if not isinstance(source, str):

@@ -1,4 +1,4 @@
-"""Items picked from blocks that load on demand. Picked in any order, a block is read once."""
+"""Sequences of items picked from blocks, which are loaded on demand and as seldom as possible."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -11,8 +11,8 @@ from sweep.vision.arrays import IntArray
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: Iterating over shuffled items holds this much of them, and reads each block once for each such
-#: run. `in_block_order` and `mapped` hold none.
+#: Iterating over shuffled items reads this many bytes of them ahead, so that it need not load a
+#: block for every item. `in_block_order` and `mapped` have no need to read ahead.
 AHEAD_BYTES = 2**27
 
 
@@ -45,7 +45,7 @@ class Picked(Sequence[Any]):
             yield from map(ahead.pop, run)
 
     def items(self, indices: range) -> Iterator[tuple[int, Any]]:
-        """Each of these indices and its item, block by block, from the one that is loaded."""
+        """Yield each index with its item, block by block, starting with the loaded block."""
         blocks = self._block[indices.start : indices.stop]
         order = np.where(blocks == self._held[0], -1, blocks).argsort(kind="stable") + indices.start
         places = (each.tolist() for each in (order, self._block[order], self._offset[order]))
@@ -59,12 +59,12 @@ class Picked(Sequence[Any]):
 
 
 def in_block_order(items: Sequence[T]) -> Iterator[tuple[int, T]]:
-    """`enumerate`, in the order that reads least."""
+    """Like `enumerate`, but in the order that loads each block only once."""
     return items.items(range(len(items))) if isinstance(items, Picked) else enumerate(items)
 
 
 def mapped(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` of each item. It is called in the order that reads least."""
+    """Apply `function` to every item, loading each block once. The results keep their order."""
     found = {index: function(item) for index, item in in_block_order(items)}
     return [found[index] for index in range(len(items))]
 

@@ -1,4 +1,4 @@
-"""A plan as a diagram: its stages, which feeds which, their tasks, and what points share."""
+"""Draw a plan: its stages, the flow between them, their tasks, and the blocks that are shared."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
@@ -120,7 +120,7 @@ def _shared(points: Iterable[Iterable[Node | Nodes]]) -> set[str]:
 
 
 def _routes(boxes: dict[str, Box]) -> list[list[Hashable]]:
-    """For each arrow, its two boxes, and between them a gap in each column that it crosses."""
+    """Each arrow's first box, a gap in every column that it crosses, and its last box."""
     columns = _columns(boxes)
     return [
         [source, *((source, c) for c in range(columns[source] + 1, columns[title])), title]
@@ -145,7 +145,7 @@ def _columns(boxes: dict[str, Box]) -> dict[str, int]:
 def _places(
     routes: list[list[Hashable]], boxes: dict[str, Box]
 ) -> dict[Hashable, tuple[float, float]]:
-    """The centre of each box and gap. Each lies as level with its inputs as there is room for."""
+    """The centre of each box and gap. Each is placed as near its inputs' height as it can be."""
     columns: dict[int, dict[Hashable, list[Hashable]]] = defaultdict(dict)
     for title, column in _columns(boxes).items():
         columns[column][title] = []

@@ -1,4 +1,4 @@
-"""What a plan would take in time, disk and memory, and whether that is to be had."""
+"""Estimate a plan's time, disk and memory, and refuse a plan that cannot fit."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ from sweep.engine.graph.sweeps import Sweep
 from sweep.engine.store.inventory import SCRATCH
 from sweep.errors import ClusterError, StoreError
 
-#: What each worker keeps of the blocks that it has read, and of its `prepared` values.
+#: The size of each worker's cache of loaded blocks, and of its cache of `prepared` values.
 CACHED_BYTES, PREPARED_BYTES = 192 * 2**20, 384 * 2**20
 
 #: The CPU time of `_exercise` on the reference core, in which every `Cost` is stated.
@@ -30,7 +30,7 @@ _RESULT_SECONDS, _RESULT_SECONDS_PER_BYTE = 0.2, 1e-8
 _COPY_SECONDS_PER_BYTE = 2e-9
 #: A worker with NumPy, SciPy, numba and scikit-learn loaded, once it has compiled its kernels.
 _WORKER_BYTES = 400e6
-#: A node without its arrays, as every worker holds it.
+#: The memory that one node takes in every worker, not counting its arrays.
 _NODE_BYTES = 700
 _POINTS_SAMPLED = 240
 
@@ -46,7 +46,7 @@ class Needs:
 
 
 def needs(plan: Plan) -> Needs:
-    """Stages that give no estimate count as nothing; compression of results is not counted."""
+    """Estimate disk and memory, ignoring compression and any stages that give no estimate."""
     if not plan.outdated:
         return Needs(0, 0, "")
     results = [_result_bytes(sweep) for sweep in plan.outdated]
@@ -62,7 +62,7 @@ def needs(plan: Plan) -> Needs:
     peaks = [(_cost(node).memory, node.stage.name) for node in (*on_workers, *prepared)]
     joined = (task for task in plan.tasks if not task.is_pack and len(task.nodes) > 1)
     peaks += [(sum(_cost(node).memory for node in task.nodes), task.stage) for task in joined]
-    # Points are held as loaded, and again as arrays.
+    # Assembly holds a result's points twice: as they were loaded, and as arrays.
     peak, largest = max([*peaks, *((2 * size, "assemble") for size in results)])
     blocks = sum(_cost(node).disk for node in read if node.is_stored)
     caches = min(blocks, CACHED_BYTES)
@@ -72,7 +72,7 @@ def needs(plan: Plan) -> Needs:
 
 
 def seconds(plan: Plan, threads: int) -> float:
-    """Wall time on so many cores like this machine's. Stages with no estimate count as nothing."""
+    """Estimate the run's time on `threads` cores like ours, ignoring stages with no estimate."""
     if not plan.outdated:
         return 0.0
     ends: dict[str, float] = {}
@@ -103,7 +103,7 @@ def refuse_oversize(plan: Plan, worker_bytes: float) -> None:
     from rich.filesize import decimal
 
     needed, store = needs(plan), plan.store
-    # A run begins by dropping what dead ones left.
+    # A run begins by deleting the temporary files of dead runs, so their room counts as free.
     free = store.free_bytes() + sum(sum(store.sizes(folder).values()) for folder in SCRATCH)
     if needed.disk > free:
         raise StoreError(
@@ -146,7 +146,7 @@ def _cost(node: Node) -> Cost:
 
 
 def _job_bytes(sweep: Sweep) -> float:
-    """What a sweep's own graph takes, judged by its first points. Neighbours share much."""
+    """Estimate the memory of a sweep's graph from its first points, which share many nodes."""
     sample = sweep.points[:_POINTS_SAMPLED]
     roots = {part.key: part for parts in sample for part in parts if isinstance(part, Node)}
     nodes = walk(roots.values(), lambda node: node.is_stored and node.key not in roots)
@@ -157,7 +157,7 @@ def _job_bytes(sweep: Sweep) -> float:
 
 
 def _later(plan: Plan) -> list[tuple[Node, float]]:
-    """What sweeps with `select` will add, each node with its count. Shared ones come once."""
+    """Example nodes for the later steps of `select`, with how often each will recur."""
     found = (pair for s in plan.outdated if s.search for pair in s.search.later_nodes())
     return list({node.key: (node, count) for node, count in found}.values())
 

@@ -1,4 +1,4 @@
-"""A plan is a value: what a run would compute, and what that would take. It changes nothing."""
+"""A plan says what a run would compute, and what that would take. Making it writes nothing."""
 
 from collections import Counter
 from contextlib import suppress
@@ -34,7 +34,7 @@ class StageLoad:
     seconds: float
     disk: float
     memory: float
-    #: False if some of what is pending has no estimate, and so counts as nothing above.
+    #: False if some pending nodes have no estimate, and so are left out of the figures above.
     is_estimated: bool
 
 
@@ -44,7 +44,7 @@ class Plan:
     sweeps: list[Sweep]
     #: The reason for each optional sweep that cannot run.
     skipped: dict[str, str]
-    #: The sweeps whose stored result is not what they ask for.
+    #: The sweeps that have no stored result, or whose stored result differs from what they ask for.
     outdated: list[Sweep]
     tasks: list[Task]
     #: The sweeps as the pipeline gives them, before `select` has read any stored score.
@@ -65,7 +65,7 @@ class Plan:
 
     @cached_property
     def reads(self) -> list[Node]:
-        """The blocks that the tasks load, and each node with a cost that they make of those."""
+        """The blocks that the tasks load, and the unstored nodes with a cost that they compute."""
         return list({node.key: node for task in self.tasks for node in task.reads}.values())
 
     @cached_property
@@ -103,7 +103,7 @@ class Plan:
 
     @cached_property
     def notices(self) -> list[str]:
-        """Where the run will put each result that it replaces and that someone has changed."""
+        """A notice for each edited or damaged result that the run will set aside."""
         places = {sweep.name: place_to_keep(self.store, sweep.name) for sweep in self.outdated}
         return [
             f"{name} is no longer as rfsweep wrote it: it has been edited, added to or damaged. "
@@ -113,7 +113,10 @@ class Plan:
         ]
 
     def withdraw_other_requests(self) -> None:
-        """A result that is asked for again is current, even if a run once tried to replace it."""
+        """Mark the stored results that this plan asks for as no longer superseded.
+
+        A result is superseded if a run set out to replace it, and then failed or was stopped.
+        """
         asked = {sweep.name: sweep.key for sweep in self.sweeps if sweep not in self.outdated}
         stale = [name for name in asked if wanted_key(self.store, name) not in (None, asked[name])]
         # The store may be read-only, or another run may be making that replacement now.
@@ -145,6 +148,7 @@ def tasks_for(store: Store, sweeps: list[Sweep]) -> list[Task]:
 
 
 def _is_current(store: Store, sweep: Sweep) -> bool:
+    """Whether the store has this very result, complete and unchanged, with all of its blocks."""
     try:
         record = Record.load(store, sweep.name)
         if record.key != sweep.key or record.failures or record.lost_sources(store):
@@ -157,6 +161,7 @@ def _is_current(store: Store, sweep: Sweep) -> bool:
 
 
 def _conflict(store: Store, sweep: Sweep) -> str:
+    """Why running this sweep would need `--replace`, or "" if it would not."""
     twins = [name for name in store.names(RECORDS) if name.casefold() == sweep.name.casefold()]
     if twins and sweep.name not in twins:
         raise StoreError(

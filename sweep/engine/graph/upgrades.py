@@ -1,7 +1,7 @@
 """Recognise stored points whose keys have changed only because rfsweep has.
 
-A release may change what a built-in stage takes or gives, and so its key. A stored point is then
-still asked for if its settings and the digests of its inputs are, and it is computed again.
+A release may change what a built-in stage takes or gives, and so its key. If a sweep still
+has that point's settings and the same input files, the point is computed again without `--replace`.
 """
 
 import json
@@ -28,7 +28,7 @@ def versions_of(sweep: Sweep) -> dict[str, Any]:
 
 
 def asks_for_stored_points(sweep: Sweep, store: Store, record: Record) -> bool:
-    """Whether another version made the result, from settings and inputs that the sweep keeps."""
+    """Whether another version made the result, from settings and files that the sweep retains."""
     now = versions_of(sweep)
     is_upgrade = not record.versions or any(now.get(k, v) != v for k, v in record.versions.items())
     # A release may also add a stage to an experiment and change no other. With a user's code in the

@@ -33,7 +33,7 @@ def status(store: str | os.PathLike[str]) -> Status | None:
 def cancel(store: str | os.PathLike[str]) -> Status | None:
     """Stop the run on a store, and wait for it to stop. Finished blocks are kept.
 
-    A run that is still queued for its cluster is not waited for: it stops when it gets one.
+    If the run is still queued for a cluster, this returns at once, and the run never resumes.
 
     Parameters
     ----------
@@ -43,7 +43,7 @@ def cancel(store: str | os.PathLike[str]) -> Status | None:
     Returns
     -------
     Status or None
-        The run's status then, or None if nothing was running.
+        The run's last status, or None if nothing was running.
 
     Examples
     --------

@@ -27,14 +27,14 @@ class Progress:
         self._estimated_done: defaultdict[str, float] = defaultdict(float)
         self._estimated_left: defaultdict[str, float] = defaultdict(float)
         self._tasks_left: Counter[str] = Counter()
-        #: For each stage, itself and all those that it waits for.
+        #: For each stage, that stage and all the stages that it waits for.
         self._upstream: dict[str, set[str]] = {}
         self._sweeps = {sweep.name: sweep for sweep in sweeps if not sweep.search}
-        #: For each point's key, the sweeps and settings that it has yet to be counted in.
+        #: For each point's key, the rows of `partial_results` in which it has yet to be counted.
         self._rows: dict[str, set[tuple[str, str]]] | None = None
 
     def expect(self, tasks: Collection[Task]) -> None:
-        """Take `tasks`, inputs first, as all that is left to do."""
+        """Start counting again, with `tasks` as the remaining work. Inputs must come first."""
         if self._rows is None:
             self._rows = self._make_rows({key for task in tasks for key in task.keys})
         self._estimated_left.clear()
@@ -64,13 +64,13 @@ class Progress:
             self._count(key, numbers)
 
     def failed(self, task: Task, stage: str, message: str) -> None:
-        """A task is lost to an error in `stage`: its own, or that of an input."""
+        """Count a task as failed, through an error in its own stage or in that of an input."""
         self._show({"sweep": "", "point": "", "stage": stage, "error": message})
         self.status.stages.setdefault(task.stage, StageProgress()).failed += len(task.nodes)
         self._remove(task)
 
     def attribute(self, sweep: str, failures: list[dict[str, str]]) -> None:
-        """Put a sweep's failed points in the place of the bare causes shown so far."""
+        """Replace the errors shown so far with the points of `sweep` that they made fail."""
         causes = {(failure["stage"], failure["error"]) for failure in failures}
         self.status.failures = [
             f for f in self.status.failures if f["sweep"] or (f["stage"], f["error"]) not in causes
@@ -83,7 +83,7 @@ class Progress:
             self.status.failures.append(failure)
 
     def forecast(self, threads: int) -> None:
-        """Scale each stage's estimate by how its finished tasks compared with theirs."""
+        """Estimate the time left, from how long finished tasks took against their estimates."""
         work = {}
         for name, left in self._estimated_left.items():
             done, left = self._estimated_done[name], max(left, 0)
@@ -92,7 +92,7 @@ class Progress:
             work[name] = left and left * (self.seconds[name] + prior) / (done + prior)
 
         def seconds_for(stages: Collection[str]) -> float | None:
-            # More threads than tasks are of no help.
+            # However many threads there are, the work takes as long as one task.
             one_task = (work[name] / max(self._tasks_left[name], 1) for name in stages)
             return (
                 max([sum(map(work.__getitem__, stages)) / threads, *one_task]) if threads else None
@@ -133,7 +133,7 @@ class Progress:
 
 
 def _row_labels(axis: Axis, sweep: Sweep) -> list[str]:
-    """A label for each step of an axis. Only replicates of one another share one."""
+    """A label for each value of an axis. Only values that are replicates share a label."""
     if (replicate := sweep.attrs["replicates"].get(axis.name)) is None:
         return [point_label([axis], index) for index in range(len(axis))]
     if (reference := replicate["reference"]) is None:

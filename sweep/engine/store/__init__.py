@@ -1,1 +1,1 @@
-"""The store: its objects, arrays and manifests, its lock, and its upkeep."""
+"""The store: its files, zarr arrays and records, its lock, and its cleaning and repair."""

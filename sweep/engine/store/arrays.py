@@ -1,4 +1,4 @@
-"""Zarr groups in a store: written with a fingerprint of each file, and checked as they are read."""
+"""Write zarr groups with a checksum of every file, and check those files as they are read."""
 
 from __future__ import annotations
 
@@ -37,17 +37,17 @@ Labelled = tuple[tuple[str, ...], NDArray[Any], Mapping[str, Any]]
 
 
 class GroupWriter:
-    """Writes a tree of groups into a folder. Until `close`, zarr finds nothing there."""
+    """Writes a tree of groups into a folder. zarr cannot open them until `close` is called."""
 
     def __init__(
         self, store: Store, folder: str, attrs: Mapping[str, Any], *, durable: bool
     ) -> None:
-        #: Those of every group.
+        #: The attributes that every group gets.
         self.attrs: dict[str, Any] = json.loads(json.dumps(attrs))
         self._store, self._folder, self._durable = store, folder, durable
         self._pending: dict[str, Buffer] = {}
         self._memory = MemoryStore(self._pending)
-        #: By path within the folder: each file's fingerprint, and each metadata file's outline.
+        #: The fingerprint of every file and the outline of every metadata file, by path.
         self.files: dict[str, list[int]] = {}
         self.outlines: dict[str, list[Any]] = {}
 
@@ -75,10 +75,11 @@ class GroupWriter:
         lists: Mapping[Shape, Sequence[ChunkList]],
         array: int,
     ) -> None:
-        """Make an array of chunks that workers have written. `array` is its number in the lists.
+        """Make a zarr array from chunks that workers have already written.
 
-        `lists` are given by their place along the leading dimensions, of which there may be none.
-        A chunk that lies outside this folder is checked and copied.
+        `lists` holds the workers' lists of chunks, by their index along the sweep's axes. A list
+        may cover several arrays, and `array` says which one is meant. A chunk that lies outside
+        this folder is checked and copied in.
         """
         place, (first, *_) = next(iter(lists.items()))
         chunks = (1,) * len(place) + tuple(first["chunks"][array])
@@ -92,7 +93,8 @@ class GroupWriter:
 
     def close(self) -> None:
         found = {file: buffer.to_bytes() for file, buffer in self._pending.items()}
-        # Readers list variables in the order of `files`. A group appears after its members.
+        # Readers list variables in the order of `files`. The files are written in reverse, so that
+        # a group becomes visible only after all of its members.
         self.files |= {file: [] for file in found}
         for file, data in reversed(found.items()):
             self._write(file, data)
@@ -118,7 +120,7 @@ class GroupWriter:
             attributes=dict(attrs),
             compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
             chunk_key_encoding={"name": "default", "separator": "."},
-            # The record tells a blank chunk from a lost one, and xarray would delete a blank one.
+            # Our record tells a blank chunk from a lost one, and xarray deletes blank ones anyway.
             config={"write_empty_chunks": False},
         )
 
@@ -134,7 +136,7 @@ class GroupWriter:
 
 
 def open_tree(store: Store, record: Record, chunks: Any = None) -> xr.DataTree:
-    """A result, read lazily. zarr takes a lost chunk for a blank one; through here it cannot."""
+    """Open a result lazily. A lost chunk raises an error, where plain zarr would read blanks."""
     import xarray as xr
 
     checked: Any = _Checked(store, record)
@@ -143,6 +145,8 @@ def open_tree(store: Store, record: Record, chunks: Any = None) -> xr.DataTree:
 
 
 class _Checked(Mapping[str, Buffer]):
+    """A result's files as zarr reads them. Each file is checked against the result's record."""
+
     def __init__(self, store: Store, record: Record) -> None:
         self._store, self._record = store, record
         with self._unless_replaced():
@@ -155,7 +159,7 @@ class _Checked(Mapping[str, Buffer]):
             try:
                 data = self._record.read(self._store, self._folder, path)
             except DamageError:
-                # It may have been opened in the middle of a swap, which has since ended.
+                # The result may have moved from its staging folder since it was opened.
                 data = self._record.read(self._store, self._record.name, path)
         return default_buffer_prototype().buffer.from_bytes(data)
 

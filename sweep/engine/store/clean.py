@@ -1,4 +1,4 @@
-"""Free blocks, packs and chunks. Results are whole without them, and are never touched."""
+"""Delete blocks, packs and chunks. Results do not need them, and are never touched."""
 
 import os
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from sweep.engine.store.objects import (
 from sweep.engine.store.records import RECORDS, WANTED, Record
 from sweep.errors import DamageError
 
-#: Bytes, by path from the top of the store.
+#: Sizes in bytes, by path from the top of the store.
 Sizes = dict[str, int]
 
 
@@ -39,8 +39,8 @@ def clean(
     store
         A folder or `s3://` address.
     everything
-        Free all of them. Results read as before, but extending one computes its old points
-        again, and an unfinished sweep starts afresh.
+        Free every intermediate. Results read as before, but extending a result computes its old
+        points again, and an unfinished sweep starts afresh.
     dry_run
         Only say what would be freed.
     announce
@@ -84,7 +84,8 @@ def clean(
                 target.delete_folder(STAGING)
             return freed
         except FullError:
-            # With no room for a marker no run can start either, so it is safe to make some.
+            # The disk has no room for our lock. Then no run can start either, so it is safe to
+            # delete one object without the lock, to make room.
             if not (left := doomed.keys() - freed.keys()):
                 raise
             lock.require_idle(target)
@@ -93,7 +94,7 @@ def clean(
 
 
 def _survey(store: Store, everything: bool) -> Sizes:
-    """What to free, in a safe order. A record that cannot be read stops this."""
+    """The objects to delete, in a safe order. Raises if a result's record cannot be read."""
     records = [Record.load(store, name) for name in store.names(RECORDS)]
     kept = {f"{record.staged_at}/{path}" for record in records for path in record.files}
     if not everything:
@@ -106,7 +107,7 @@ def _survey(store: Store, everything: bool) -> Sizes:
     unused = {path: size for path, size in (blocks | scratch).items() if path not in kept}
     files = _below(store, MAPS, CHUNKS)
     unclaimed = set(map(_unit, files))
-    # Blocks that refer to files are small, so the large ones are seldom read.
+    # Blocks that refer to chunks are small. Reading those first usually spares the large blocks.
     for path in sorted(
         filter(lambda path: path.startswith(BLOCKS), kept & {*blocks}), key=blocks.__getitem__
     ):
@@ -114,7 +115,7 @@ def _survey(store: Store, everything: bool) -> Sizes:
             break
         with suppress(DamageError):
             unclaimed.difference_update(map(_unit, references(store.load(path))))
-    # Metadata first: zarr would read the chunks that are gone as blank.
+    # Metadata goes first. Otherwise zarr would read the deleted chunks as blank.
     order = sorted(files, key=lambda path: not path.endswith(METADATA))
     return unused | {path: files[path] for path in order if _unit(path) in unclaimed}
 
@@ -124,11 +125,11 @@ def _below(store: Store, *folders: str) -> Sizes:
 
 
 def _unit(path: str) -> str:
-    """A chunk, or the group of maps that a file belongs to, which is kept or freed whole."""
+    """What is kept or deleted as a whole: a chunk, or the group of maps that holds a file."""
     return "/".join(path.split("/")[:3])
 
 
 def _forget_sources(store: Store) -> None:
-    """So that `verify` does not miss them, and no run brings them back."""
+    """Drop the blocks from the records, or `verify` would report them and runs remake them."""
     for name in store.names(RECORDS):
         replace(Record.load(store, name), sources=[], maps={}).save(store)

@@ -1,4 +1,4 @@
-"""Values to checksummed bytes and back. Nothing that is decoded here can run code."""
+"""Convert values to bytes with a checksum, and back. Decoding can never run code."""
 
 import zlib
 from collections import Counter, OrderedDict
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 _ARRAY = "__array__"
 _CHECKSUM_BYTES = 4
 
-#: How to rebuild each type that MessagePack lacks from the one entry of a tagged dict.
+#: A type that MessagePack lacks is stored as `{tag: data}`. These rebuild it from the data.
 _READERS: dict[str, Callable[[Any], Any]] = {
     _ARRAY: lambda parts: np.frombuffer(parts[2], parts[0]).reshape(parts[1]),
     "__scalar__": lambda array: array[()],
@@ -25,7 +25,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def encode(value: Any) -> bytes:
-    """Serialise a value that `decode` can give back with the same types; else raise TypeError."""
+    """Serialise a value. Raises TypeError if `decode` could not give back the same types."""
     return sealed(msgpack.packb(value, default=_tagged, strict_types=True))
 
 
@@ -51,7 +51,7 @@ def is_sealed(data: bytes) -> bool:
 
 
 def fingerprint(data: bytes) -> list[int]:
-    """Size and CRC-32. Not CRC-32C, which would be the same for all sealed bytes."""
+    """The size and CRC-32 of a file. CRC-32C would not do: it is equal for all sealed bytes."""
     return [len(data), zlib.crc32(data)]
 
 

@@ -1,4 +1,4 @@
-"""A store's blocks and packs, and what else a run leaves there."""
+"""List a store's blocks and packs, and tidy what runs leave behind."""
 
 import re
 from collections.abc import Container, Iterable, Iterator
@@ -36,7 +36,7 @@ def intermediates(store: Store) -> dict[str, int]:
 
 
 def stage_of(path: str) -> str:
-    """The stage that wrote a block or pack, or `chunks` or `maps`; nothing for any other object."""
+    """The stage that wrote a block or pack; "chunks" or "maps" for those; otherwise ""."""
     if path.startswith((CHUNKS, MAPS)):
         return path.split("/")[1]
     return path.split("/")[-2] if path.startswith((BLOCKS, PACKS)) else ""
@@ -45,7 +45,7 @@ def stage_of(path: str) -> str:
 def holders(
     store: Store, stages: Iterable[str], keys: Container[str], skipped: Container[str] = ()
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The path of each block or pack that holds any of `keys`, with those of a pack's points."""
+    """Yield the path of each block or pack that holds any of `keys`, with a pack's values."""
     for stage in stages:
         blocks, packs = f"{BLOCKS}/{stage}", f"{PACKS}/{stage}"
         yield from ((f"{blocks}/{key}", {}) for key in store.names(blocks) if key in keys)
@@ -57,9 +57,10 @@ def holders(
 
 
 def finish_swaps(store: Store) -> None:
-    """Put in place each result that a dead run had recorded and not yet moved.
+    """Move into place each result that a dead run had recorded but left in its staging folder.
 
-    The record of the earlier result is gone by then, so the earlier result is always set aside.
+    The earlier result's record has been overwritten by then, so nothing can show that the earlier
+    result is unedited. It is therefore always set aside.
     """
     for name in store.names(RECORDS):
         with suppress(DamageError):
@@ -69,10 +70,10 @@ def finish_swaps(store: Store) -> None:
 
 
 def tidy(store: Store) -> None:
-    """Drop what earlier runs left half made. Only the holder of the store may call this."""
+    """Delete the temporary files of runs. Only the holder of the store's lock may call this."""
     finish_swaps(store)
     for folder in (STAGING, JOBS, ATTEMPTS, DECODED):
-        # A task of a cancelled run may still be writing there; the next run will get it.
+        # A task of a cancelled run may still be writing there. The next run will delete it.
         with suppress(StoreError):
             store.delete_folder(folder)
     for name in store.names(PARTIAL):

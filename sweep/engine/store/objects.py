@@ -37,7 +37,8 @@ KEPT = "_kept"
 METADATA = "zarr.json"
 
 _FORMAT_KEY = "rfsweep_format"
-# An empty file, so it is there whole or not at all, even on a full disk, and cannot be damaged.
+# The seal is a file whose name gives the store's format. It is empty, so it cannot be damaged or
+# half written, even on a full disk.
 _SEAL = "rfsweep-format-"
 
 _RETRY_SECONDS = 0.005, 0.02, 0.05, 0.1, 0.3, 0.5
@@ -49,8 +50,8 @@ T = TypeVar("T")
 def retrying(operation: Callable[..., T], *arguments: Any) -> T:
     """Call a file operation, and for up to a second call it again if its error may be transient.
 
-    Where a read overlaps a replace, Windows denies one of them access and NFS gives ESTALE. A
-    soft NFS mount gives the others while its server is slow.
+    If a file is read while it is being replaced, Windows denies access and NFS gives ESTALE. A
+    soft NFS mount gives the other errors while its server is slow.
     """
     for seconds in _RETRY_SECONDS:
         try:
@@ -80,7 +81,7 @@ class FullError(StoreError):
 
 @dataclass(frozen=True)
 class Store:
-    """Whole objects by relative path, in a folder or on S3. It holds no credentials."""
+    """Reads and writes whole files by path, in a folder or on S3. Holds no credentials."""
 
     url: str
 
@@ -101,7 +102,7 @@ class Store:
     def existing(cls, location: str | os.PathLike[str]) -> Store:
         store = cls.at(location)
         if not store.is_created():
-            raise StoreError(f"{store}: no store is there. Check the path, or make it by a run.")
+            raise StoreError(f"{store}: no store is there. Check the path; `sweep run` makes one.")
         return store
 
     def __str__(self) -> str:
@@ -124,11 +125,12 @@ class Store:
             raise StoreError(f"{self}: S3 needs s3fs. Install rfsweep's `s3` extra.") from None
 
     def is_created(self) -> bool:
-        """Whether the store is there. Raises if something else is."""
+        """Whether the store exists. Raises if its place holds something other than a store."""
         with self._explained("read"):
             if self._fs.isfile(self.url):
                 raise StoreError(f"{self} is a file. Give a new or empty folder as the store.")
-        # Listed first: a run that is making the store seals it before it adds anything else.
+        # A run that creates the store seals it before adding anything else. So the files are listed
+        # before the seal is looked for, or a new store could be taken for a folder of other files.
         names = set(self.names("")) - {".DS_Store"}
         with self._explained("read"):
             if WORK in names and not self._fs.ls(self._full(WORK), detail=False):
@@ -150,7 +152,8 @@ class Store:
     def create(self) -> None:
         """Make the store, bring it to this format, or repair its root.
 
-        Either of two files marks it as ours. An earlier format's objects stay valid as they are.
+        Either the seal or the root's zarr.json is enough to mark the store as ours. The files of
+        an earlier format stay valid as they are.
         """
         self.is_created()
         if self._sealed_version() != FORMAT_VERSION:
@@ -160,13 +163,13 @@ class Store:
             self.touch(f"{WORK}/{_SEAL}{FORMAT_VERSION}")
         found = self._root()
         attributes = found.get("attributes", {}) | {_FORMAT_KEY: FORMAT_VERSION}
-        # Without the consolidated metadata that xarray adds, which the next result would outdate.
+        # Any consolidated metadata from xarray is dropped, since the next result would outdate it.
         root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         if root != found:
             try:
                 self.write(METADATA, json.dumps(root).encode(), durable=True)
             except StoreError:
-                # A run that started at the same moment may have swept the half-written file away.
+                # A run that started at the same moment may have deleted the half-written file.
                 self.write(METADATA, json.dumps(root).encode(), durable=True)
 
     def has_sound_root(self) -> bool:
@@ -208,13 +211,13 @@ class Store:
         return False
 
     def write(self, path: str, data: bytes, *, durable: bool = False) -> None:
-        """Write all of an object or none of it. Only a `durable` one outlasts a power cut."""
+        """Write a whole file or nothing. Only a `durable` file is sure to survive a power cut."""
         with self._explained("write to"):
             if not self.is_local:
                 self._fs.pipe_file(self._full(path), data)
                 return
             target, partial = Path(self._full(path)), Path(self.url, PARTIAL, uuid.uuid4().hex)
-            # Not its parents: a store that was deleted under a run must not grow back in part.
+            # Without `parents`, so that a store that is deleted during a run is not partly remade.
             partial.parent.mkdir(exist_ok=True)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -263,7 +266,7 @@ class Store:
         return False
 
     def names(self, folder: str) -> list[str]:
-        """What lies directly in a folder; nothing if it is absent."""
+        """The names directly inside a folder, which may be absent."""
         with self._explained("read"), suppress(FileNotFoundError, NotADirectoryError):
             if self.is_local:
                 names = retrying(os.listdir, self._full(folder))
@@ -272,7 +275,7 @@ class Store:
                 # The AWS console makes a folder as a key that ends in "/", which lists as itself.
                 own = self._full(folder).removeprefix("s3://") + "/"
                 names = [path.rstrip("/").rpartition("/")[2] for path in paths if path != own]
-            # File browsers and NFS leave hidden files about. Only at the top do they matter.
+            # File browsers and NFS leave hidden files, which we ignore except at the store's top.
             return sorted(name for name in names if not (folder and name.startswith(".")))
         return []
 
@@ -307,12 +310,12 @@ class Store:
             if self.is_local:
                 shutil.rmtree(self._full(folder))
                 return
-            # Metadata first: without it, zarr would read the chunks that are gone as empty.
+            # Metadata goes first. Otherwise zarr would read the deleted chunks as blank.
             for path in sorted(self.sizes(folder), key=lambda path: not path.endswith(METADATA)):
                 self.delete(f"{folder}/{path}")
 
     def move_group(self, source: str, target: str) -> None:
-        """Put a zarr group in another's place. No reader finds a mixture of the two."""
+        """Replace one zarr group by another, so that no reader finds a mixture of the two."""
         if self.is_local:
             old = f"{STAGING}/{uuid.uuid4().hex}"
             with self._explained("write to"):
@@ -340,6 +343,7 @@ class Store:
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
+        """Turn any error of the file system or of S3 into a `StoreError` with a remedy."""
         try:
             yield
         except StoreError:

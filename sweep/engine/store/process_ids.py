@@ -1,4 +1,4 @@
-"""Identify a process so that another can later tell whether it still runs."""
+"""Identify a process, so that another process can later tell whether it is still running."""
 
 import socket
 import sys
@@ -13,7 +13,7 @@ import psutil
 class ProcessId(NamedTuple):
     machine: str
     pid: int
-    #: Tells the process from a later one with the same pid.
+    #: The start time, which tells this process from a later one with the same pid.
     started: float
 
     @classmethod
@@ -37,7 +37,7 @@ class ProcessId(NamedTuple):
 
 @cache
 def _machine() -> str:
-    """Where a pid means the same. Containers and cloned machines share host names."""
+    """Name the place in which pids are unique. Containers and clones may share a host name."""
     name = socket.gethostname()
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -16,10 +16,10 @@ from sweep.engine.store.objects import KEPT, METADATA, WORK, Store
 from sweep.errors import DamageError
 
 RECORDS = f"{WORK}/results"
-#: For each sweep, the keys of the blocks and points that its latest run set out to use.
+#: Holds, for each sweep, the keys of the blocks and points that its latest run planned to use.
 WANTED = f"{WORK}/wanted"
 
-#: How the names begin of the files that file browsers and NFS leave in any folder.
+#: File browsers and NFS leave files whose names begin like this in any folder.
 _LITTER = ".DS_Store", "._", ".nfs", "Thumbs.db"
 
 
@@ -31,12 +31,13 @@ class Record:
     points: list[str]
     #: Paths of the blocks and packs that the result was made from, until `clean` frees them.
     sources: list[str]
-    #: For the points that have none: `point`, `stage` and `error`.
+    #: The `point`, `stage` and `error` of each point that failed.
     failures: list[dict[str, str]]
-    #: Size and checksum, by path within the result.
+    #: The size and checksum of each file, by its path within the result.
     files: dict[str, list[int]]
+    #: The folder in which the result was written, before it was moved to its name.
     staged_at: str
-    # Format 1 has none of the rest.
+    # A record of store format 1 has none of the following fields.
     #: The `outline` of each metadata file.
     outlines: dict[str, list[Any]] = field(default_factory=dict)
     #: The attributes that all of the result's groups have.
@@ -54,7 +55,7 @@ class Record:
         store.save(f"{RECORDS}/{self.name}", vars(self), durable=True)
 
     def publish(self, store: Store) -> None:
-        """Swap the staged result in. At any moment the record leads to one whole result."""
+        """Put the staged result in place. At every moment, the record leads to a whole result."""
         self.check(store, self.staged_at)
         place = place_to_keep(store, self.name)
         self.save(store)
@@ -67,7 +68,7 @@ class Record:
         store.move_group(self.staged_at, self.name)
 
     def read(self, store: Store, folder: str, path: str) -> bytes:
-        """A file as it was written, or metadata to which a user has only added."""
+        """Read a file, and raise if it has changed. A user may only have added to metadata."""
         data = store.read(f"{folder}/{path}")
         if codec.fingerprint(data) == self.files[path]:
             return data
@@ -96,7 +97,7 @@ class Record:
                 self.read(store, folder, path)
 
     def locate(self, store: Store) -> str:
-        """The folder in which the result lies whole: the staged one, if a swap was cut short."""
+        """The folder that holds the whole result. After an interrupted move, it is `staged_at`."""
         if store.exists(self.staged_at):
             with suppress(DamageError):
                 self.check(store, self.staged_at)
@@ -109,6 +110,7 @@ class Record:
         return wanted_key(store, self.name) not in (None, self.key)
 
     def lost_sources(self, store: Store) -> list[str]:
+        """The paths among `sources` that the store no longer has."""
         folders = {path.rpartition("/")[0] for path in self.sources}
         held = {f"{folder}/{name}" for folder in folders for name in store.names(folder)}
         return [path for path in self.sources if path not in held]
@@ -121,21 +123,23 @@ def has_result(store: Store, name: str) -> bool:
     if store.names(name):
         return True
     with suppress(DamageError):
-        # A swap may be under way, and may end between these two looks.
+        # The result may be moving to its name, and may arrive between these two listings.
         return bool(store.names(Record.load(store, name).staged_at) or store.names(name))
     return False
 
 
 def wanted_key(store: Store, name: str) -> str | None:
+    """The key of the result that the latest run of this sweep set out to make."""
     with suppress(DamageError):
         return str(store.load(f"{WANTED}/{name}")["key"])
     return None
 
 
 def outline(metadata: bytes, shared: Collection[str] = ()) -> list[Any]:
-    """The attributes in a zarr.json but for the `shared` ones, and a checksum of all else in it.
+    """The attributes of a zarr.json, except the `shared` ones, and a checksum of the rest of it.
 
-    xarray rewrites these files when a user adds a variable or an attribute.
+    xarray rewrites these files when a user adds a variable or an attribute, so a checksum of the
+    bytes would take such an addition for damage.
     """
     document: dict[str, Any] = json.loads(metadata) | {"consolidated_metadata": None}
     own = {name: value for name, value in document.pop("attributes").items() if name not in shared}
@@ -143,7 +147,7 @@ def outline(metadata: bytes, shared: Collection[str] = ()) -> list[Any]:
 
 
 def place_to_keep(store: Store, name: str) -> str | None:
-    """Where a result's folder must go instead of being deleted; None if it is just as we wrote it.
+    """Where to set a changed result aside, or None if it is as we wrote it and may be deleted.
 
     Every file is read. Any difference from the record counts, since an edit cannot be told from
     damage: zarr even deletes a chunk whose values a user has all set to NaN.

@@ -45,8 +45,8 @@ def remove(store: str | os.PathLike[str], name: str) -> str | None:
     with lock.upkeep(target):
         finish_swaps(target)
         place = place_to_keep(target, name)
-        # The folder goes whole and first, so an interruption leaves neither a damaged result nor
-        # one without a record.
+        # The folder is moved away first, in one step. An interruption then leaves neither a partly
+        # deleted result nor a result without its record.
         if target.exists(name):
             target.move_group(name, place or f"{STAGING}/{name}")
         target.delete(f"{WANTED}/{name}")

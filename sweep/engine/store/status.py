@@ -16,19 +16,19 @@ LINK_FILE_PREFIX = "sweep-link-"
 
 @dataclass
 class StageProgress:
-    """Counts of the blocks or points that were absent when the run began."""
+    """One stage's progress. Only blocks or points that were absent when the run began count."""
 
     total: int = 0
     done: int = 0
     failed: int = 0
-    #: Includes the time that it must wait for the stages before it.
+    #: This includes the wait for the stages that this stage depends on.
     seconds_left: float | None = None
 
 
 @dataclass
 class Status:
     run: str
-    #: Equal for runs that would publish the same results.
+    #: A key that is equal for runs that would publish the same results.
     goal: str
     sweeps: list[str]
     skipped: dict[str, str] = field(default_factory=dict)
@@ -44,13 +44,13 @@ class Status:
     input_files: Literal["", "unchecked", "bad"] = ""
     stages: dict[str, StageProgress] = field(default_factory=dict)
     published: list[str] = field(default_factory=list)
-    #: By sweep, settings and measure: the sum and count over the replicates computed so far.
+    #: The sum and count over the replicates computed so far, by sweep, settings and measure.
     partial_results: dict[str, dict[str, dict[str, list[float]]]] = field(default_factory=dict)
     #: By sweep, the number of settings that `partial_results` has no room for.
     rows_left_out: dict[str, int] = field(default_factory=dict)
-    #: By sweep, a line on how its adaptive search stands.
+    #: For each sweep with an adaptive search, a line that reports the best trial so far.
     best_so_far: dict[str, str] = field(default_factory=dict)
-    #: The first few, each with `sweep`, `point`, `stage` and `error`.
+    #: The first few failures, each with `sweep`, `point`, `stage` and `error`.
     failures: list[dict[str, str]] = field(default_factory=list)
     error: str = ""
 
@@ -68,7 +68,7 @@ class Status:
         return ""
 
     def to_dict(self) -> dict[str, Any]:
-        """Not a copy: it shares its lists and dicts with the status."""
+        """The status as a dict, which shares its lists and dicts with the status itself."""
         return vars(self) | {"stages": {name: vars(stage) for name, stage in self.stages.items()}}
 
     @classmethod

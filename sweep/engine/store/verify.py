@@ -30,7 +30,7 @@ class Damage(NamedTuple):
 def verify(store: str | os.PathLike[str]) -> list[Damage]:
     """Check every object in a store against its checksum.
 
-    Damaged blocks, packs and records are removed, so the next run computes only those. A changed
+    Damaged blocks, packs and records are removed, so the next run computes only them. A changed
     file of a result is listed but left as it is, since the change may be someone's edit. A sound
     store is not written to.
 
