@@ -17,11 +17,14 @@ _NAMES = re.compile(rf"({_IMAGE})(file)?(id|name|path|no|num|number)?s?|names?|p
 #: Headers of names, counters and labels, including those that pandas and R make up.
 _DESCRIPTIONS = re.compile(
     rf"({_IMAGE}|sample|row|label|class|category|identity|cond|condition|group|split|fold|trial"
-    r"|rep|repeat|repetition|session|subject|participant|unit|neuron|cell|voxel|channel|roi)?"
-    r"(id|idx|index|no|num|number|code|name|label|path)?(e?s)?|categories|unnamed\d*|level\d"
+    r"|rep|repeat|repetition|session|subject|participant|unit|neuron|cell|voxel|channel|roi)"
+    r"(id|idx|index|no|num|number|code|name|label)?(e?s)?"
+    r"|categories|ids?|idx|index|unnamed\d*|level0|"
 )
 #: Headers that a counter or a label may have, but so may a measurement.
-_DOUBTFUL = re.compile(r"x|y|.*(id|idx|index|label|class|order)|target|run|block|item|object")
+_DOUBTFUL = re.compile(
+    r"x|y|nr|no|num|number|code|target|run|block|item|object|.*(id|idx|index|label|class|order)"
+)
 #: An array with no headers is searched only this far from its edges, where columns get added.
 _EDGE = 3
 
@@ -32,7 +35,8 @@ def unnamed(place: int) -> str:
 
 
 def names_images(header: str) -> bool:
-    return bool(_NAMES.fullmatch(_word(header)))
+    """Whether a header, or a variable in any struct or group, says that it names the images."""
+    return any(_NAMES.fullmatch(_word(own)) for own in (header, re.split("[./]", header)[-1]))
 
 
 def describes_rows(header: str) -> bool:
@@ -46,7 +50,7 @@ def is_whole(values: NDArray[Any]) -> bool:
         return True
     # Past its precision every float is whole, which says nothing.
     is_exact = abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    return bool((is_exact & (np.trunc(values) == values) | np.isnan(values)).all())
+    return bool((is_exact & (np.trunc(values) == values) | ~np.isfinite(values)).all())
 
 
 def counts_up(cells: Sequence[str]) -> bool:
@@ -82,7 +86,7 @@ def suspects(
     for place in places:
         if not is_whole(column := values[:, place]):
             continue
-        levels, sizes = np.unique(column[~np.isnan(column)].astype(float), return_counts=True)
+        levels, sizes = np.unique(column[np.isfinite(column)].astype(float), return_counts=True)
         is_doubtful = bool(_DOUBTFUL.fullmatch(_word(headers[place])))
         if describes_rows(headers[place]):
             yield place, ""
@@ -103,5 +107,5 @@ def suspects(
 
 
 def _word(header: str) -> str:
-    """A header in lower case, without punctuation or the struct or group that holds it."""
-    return re.sub(r"[\W_]", "", re.sub(r".*[./](?=[^\W\d])(?!id$)", "", header.lower()))
+    """A header in lower case, without spaces or punctuation."""
+    return re.sub(r"[\W_]", "", header.lower())

@@ -75,7 +75,7 @@ def read_number_table(
         )
     for key, (header, cells) in numeric.items():
         if frame[key].dtype.kind not in "iuf":
-            odd = next((c for c in cells if re.search(r"[^-+\d.,eE]", c)), max(cells, key=len))
+            odd = next((c for c in cells if re.search(r"[^-+0-9.,eE]", c)), max(cells, key=len))
             raise Unusable(
                 f"has {odd!r} under {key!r}, which is not a number. Write NA for an absent value, "
                 f"or leave the column out with {path.name}:ignore={key}"
@@ -95,7 +95,7 @@ def read_number_table(
 
 def _columns(rows: list[list[str]], path: Path) -> tuple[list[str], list[tuple[str, ...]]]:
     """The headers, and the cells below each of them."""
-    rows = [[re.sub(r"^−", "-", cell) if "−" in cell else cell for cell in row] for row in rows]
+    rows = [[cell if cell.isascii() else _plain_number(cell) for cell in row] for row in rows]
     ends = [max(place for place, cell in enumerate(row, start=1) if cell) for row in rows]
     width = max(ends, default=0)
     # A title above the table starts with a word, and fills few cells.
@@ -109,8 +109,8 @@ def _columns(rows: list[list[str]], path: Path) -> tuple[list[str], list[tuple[s
             del columns[0]
         return [unnamed(place) for place in range(len(columns))], columns
     headers, *body = table
-    if ends[0] < width:
-        if ends[0] + 1 < width or len({row[0] for row in body}) < len(body):
+    if len(rows[0]) < width and not is_workbook(path.name):
+        if len(rows[0]) + 1 < width or len({row[0] for row in body}) < len(body):
             raise Unusable(
                 "has more cells in a row than in its header. Give each column a header, and "
                 "quote any cell that holds a separator."
@@ -119,6 +119,12 @@ def _columns(rows: list[list[str]], path: Path) -> tuple[list[str], list[tuple[s
     cells = zip(*body, strict=True)
     filled = [(h, own) for h, own in zip(headers, cells, strict=True) if h or any(own)]
     return [header for header, _ in filled], [own for _, own in filled]
+
+
+def _plain_number(cell: str) -> str:
+    """A number without a typographer's minus sign, and without spaces between its thousands."""
+    plain = re.sub(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)", "", cell.replace("−", "-"))
+    return plain if _NUMERAL.fullmatch(plain) else cell
 
 
 def _is_title(row: list[str], width: int) -> bool:

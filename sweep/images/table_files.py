@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -33,7 +33,9 @@ def read_rows(path: Path, sheet: str | None = None) -> list[Row]:
     if is_workbook(path.name):
         return only_sheet(sheets(content, sheet), path.name)
     # numpy.savetxt writes its header as a comment.
-    text = re.sub(r"(?m)^# ", "", decoded(content))
+    text = decoded(content)
+    comments = len([*takewhile(lambda line: line.startswith("# "), io.StringIO(text))])
+    text = re.sub(r"(?m)^# ", "", text, count=comments) if comments else text
     # Commas come after the others, since they also mark decimals in files with another separator.
     for separator in "\t;|,":
         if mode([len(cells) for _, cells in top_rows(text, separator)] or [0]) > 1:
@@ -41,8 +43,11 @@ def read_rows(path: Path, sheet: str | None = None) -> list[Row]:
     if not any(len(cells) > 1 for _, cells in top_rows(text, " ")[1:]):
         return list(split_rows(text, ","))
     rows = list(split_rows(text, " "))
+    # A comment is a header only if it has a word for each column.
+    header = [row for row in rows if row[0] == comments and len(row[1]) == len(rows[-1][1])]
+    rows = header + [row for row in rows if row[0] > comments]
     # Spaces cannot show which cell is blank, so only the rows of a triangle may differ in length.
-    lengths = [len(cells) for _, cells in rows if not all(map(str.isalpha, cells))][1:]
+    lengths = [len(cells) for _, cells in rows[1:]]
     if 1 < len(set(lengths)) < len(lengths):
         raise Unusable("has rows of different lengths. Put commas between its cells.")
     return rows

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from itertools import islice
@@ -205,4 +206,20 @@ def _listing(
                 f"line {line} has no {column} for {name!r}, though others have one. "
                 "Fill it in or delete the line."
             )
+        _check_spellings(column, {getattr(item, column): line for line, item in first.values()})
     return Listing([item for _, item in first.values()], states_order=not has_repeats)
+
+
+def _check_spellings(column: str, lines: Mapping[str, int]) -> None:
+    """A slip in one cell would make a class of its own, or put a group on both sides of a split."""
+    seen: dict[str, str] = {}
+    for value, line in lines.items():
+        if re.fullmatch(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)", value):
+            raise Unusable(f"line {line} has the error {value} as its {column}. Correct it.")
+        # Single letters may be classes in both their cases.
+        plain = unicodedata.normalize("NFKC", value).strip(".\0")
+        if (other := seen.setdefault(plain.casefold() if plain[1:] else plain, value)) != value:
+            raise Unusable(
+                f"lines {lines[other]} and {line} have the {column}s {other!r} and {value!r}. "
+                "Spell them alike, or make them differ by more than letter case or a full stop."
+            )

@@ -166,6 +166,7 @@ ONE_RDM = {
     "bare-lower.csv": csv(np.where(np.tri(N), SQUARES[0], np.nan), index=False, header=False),
     "bare-strict.csv": csv(np.where(BELOW, SQUARES[0], np.nan), index=False, header=False),
     "bare-upper.csv": csv(np.where(BELOW.T, SQUARES[0], np.nan), index=False, header=False),
+    "names-last.csv": csv(np.c_[SQUARES[0], NAMES], None, [*NAMES, ""], index=False),
     "ragged.txt": lambda path: Path(path).write_text(
         "\n".join(" ".join(map(str, row[: at + 1])) for at, row in enumerate(SQUARES[0]))
     ),
@@ -251,7 +252,10 @@ def two_sheets(path):
 RESPONSES = {
     "sheets.xlsx:sheet=IT": two_sheets,
     "savetxt.txt": lambda path: np.savetxt(path, MEANS),
-    "comment.txt": lambda path: np.savetxt(path, MEANS, header="Spike rates"),
+    "comment.txt": lambda path: np.savetxt(
+        path, MEANS, header="May\nThe rates of the seven units in spikes per second"
+    ),
+    "header.txt": lambda path: np.savetxt(path, MEANS, header=" ".join(map(str, range(7)))),
     "string.mat:names=none": with_matlab_string(y=MEANS),
     "numbers.npz:names=shown": npz(y=MEANS[MIX], shown=MIX),
     "column.npy:names=column1": npy(np.c_[MIX, MEANS[MIX]]),
@@ -335,6 +339,7 @@ def test_absent_responses_are_nan_and_every_unit_is_kept(target):
             np.where(COUNTS < 1e3, COUNTS, COUNTS / 1e3)[:, :1],
         ),
         ("a.csv", csv({"a": "1.234,5", "b": "2,5"}, NAMES, sep=";"), [[1234.5, 2.5]] * N),
+        ("a.csv", csv({"s": "1\xa0234", "number": 7}, NAMES), [[1234, 7]] * N),
         ("a.csv:keep=run", csv({"run": MIX % 4, "b": 0.5}, NAMES), np.c_[MIX % 4, [0.5] * N]),
         ("a.csv:ignore=run+rt", csv({"run": MIX % 4, "rt": 0.3, "b": 0.5}, NAMES), [[0.5]] * N),
         ("a.csv", csv(MEANS[MIX, :1].T, ["n0"], NAMES[MIX]), MEANS[:, :1]),

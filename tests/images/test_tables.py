@@ -70,6 +70,8 @@ def test_only_paths_are_needed_and_absolute_ones_get_relative_names(tmp_path, ta
         ("path,label\na.png,Smith, J", "line 2 has more cells"),
         ('path,label\na.png,"x\nunlisted.png,y', "Check the quotes"),
         ("path,label\na.png,x\n./a.png,y", "lines 2 and 3 both list 'a.png', with the labels"),
+        ("path,group\na.png,S1\nunlisted.png,s1", "lines 2 and 3 have the groups 'S1' and 's1'"),
+        ("path,label\na.png,x\nunlisted.png,#N/A", "line 3 has the error #N/A"),
         ("left,right\na.png,unlisted.png", "paths in 'left' or 'right'"),
         ("path,class,Category\na.png,x,y", "labels in 'class' or 'Category'"),
     ],
