@@ -149,25 +149,30 @@ def method(
 ) -> str:
     """Say what the `estimate` of the same arguments holds for. Empty if it has no error."""
     values, sample = scores.values, scores.sample
-    dims = [dim for dim in (replicates(values) if over is None else over) if values.sizes[dim] > 1]
+    averaged = replicates(values) if over is None else over
+    dims = [dim for dim in averaged if values.sizes[dim] > 1]
     sampled = [plural(str(dim)) for dim in dims]
     if sample and new_items:
         sampled.append(plural(sample.items.sample))
     if not sampled:
         return ""
-    listed = " and ".join(filter(None, [", ".join(sampled[:-1]), sampled[-1]]))
-    text = f"Intervals allow for the sampling of {listed}"
+    text = f"Intervals allow for the sampling of {_listed(sampled)}."
     if not sample:
         return (
-            f"{text}. They are for these images only, since the result does not store an outcome "
+            f"{text} They are for these images only, since the result does not store an outcome "
             "for each test item."
         )
     if not new_items:
-        return f"{text}. They are for these images only."
+        return f"{text} They are for these images only."
+    single = [str(dim) for dim in averaged if dim not in dims and dim not in resampled(values)]
     is_cross_validated = sample.weights.multiply(sample.training).nnz
     if sample.training.nnz and not (is_cross_validated or {*resampled(values)} & {*dims}):
-        return f"{text}. They are for new test items, and for this training set only."
-    return f"{text}."
+        single.append("training set")
+    return f"{text} They are for this one {_listed(single)} only." if single else text
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def plural(noun: str) -> str:

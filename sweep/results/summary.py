@@ -87,18 +87,28 @@ def _summary(name: str, table: Sequence[Scores], most: int, whole: dict[str, int
         for dim in sizes
         for parameter, values in grouped.settings(means, dim).items()
     }
-    for index, (measure, each) in enumerate(found.items()):
+    for measure, each in found.items():
         units = f" ({units})" if (units := each.mean.attrs.get("units")) else ""
         error = " ± s.e." if each.se.notnull().any() else ""
         columns[measure + units + error] = list(map(plus_minus, column(each.mean), column(each.se)))
-        if error and not index:
+        if error and "95% interval" not in columns:
             columns["95% interval"] = list(map(interval, column(each.low), column(each.high)))
     if counts := [column(found[own.name].n) for own in table if replicates(own.values)]:
         columns["n"] = [span(row) for row in zip(*counts, strict=True)]
     rows = list(zip(*columns.values(), strict=True))
     total = math.prod(whole.get(dim, length) for dim, length in sizes.items())
-    notes = at(dataset), *dict.fromkeys(map(averaging, table)), cut(len(rows), total)
+    notes = at(dataset), _means_over(replicates(dataset)), *_methods(table), cut(len(rows), total)
     return Listing(name, " ".join(filter(None, notes)), list(columns), rows)
+
+
+def _methods(table: Sequence[Scores]) -> list[str]:
+    """What the measures' intervals hold for. Where that differs, the measures are named."""
+    measures: dict[str, list[str]] = {}
+    for scores in table:
+        measures.setdefault(method(scores), []).append(scores.name)
+    if len(measures) == 1:
+        return list(measures)
+    return [f"{', '.join(names)}: {text}" for text, names in measures.items() if text]
 
 
 def frame_listing(name: str, frame: pd.DataFrame, most: int) -> Listing:
@@ -139,8 +149,11 @@ def at(dataset: xr.Dataset) -> str:
 def averaging(scores: Scores, over: Sequence[str] | None = None) -> str:
     """Say what the means are over, by default the replicates, and what their intervals hold for."""
     over = replicates(scores.values) if over is None else over
-    means = f"Means over {' and '.join(map(plural, over))}." if over else ""
-    return f"{means} {method(scores, over)}".strip()
+    return f"{_means_over(over)} {method(scores, over)}".strip()
+
+
+def _means_over(dims: Sequence[str]) -> str:
+    return f"Means over {' and '.join(map(plural, dims))}." if dims else ""
 
 
 def absent_sweeps(results: Results) -> dict[str, str]:

@@ -145,8 +145,9 @@ class _Average:
         rows = self.scores.averaging(others) @ getattr(self.scores.sample, matrix)
         shape = [1 if dim in others else length for dim, length in values.sizes.items()]
         lengths = rows.multiply(rows).sum(axis=1).reshape(shape)
-        total: Array = lengths.sum(values.get_axis_num(factor), keepdims=True)
-        return np.maximum(total - self._levels(factor).n * self._dots(mean, mean), 0)
+        total = lengths.sum(values.get_axis_num(factor), keepdims=True)
+        scatter: Array = np.maximum(total - self._levels(factor).n * self._dots(mean, mean), 0)
+        return scatter
 
     def _dots(self, first: sparse.csr_array, second: sparse.csr_array) -> Array:
         """For each averaged score, the dot product of its rows in two matrices."""

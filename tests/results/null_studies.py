@@ -145,10 +145,10 @@ def with_targets(features, experiment, targets, folder, **options):
     return spec | {"zip": {"draw_of_study": {"study": list(range(len(paths))), "target": paths}}}
 
 
-def rsa(rng, studies, folder, *, subjects=8, **options):
+def rsa(rng, studies, folder, *, subjects=8, spread=0.2, **options):
     """Subjects weigh the three arms' features, and features that no arm has, each in their way."""
     features = rng.normal(size=(40, studies, 4, 4))
-    weights = np.array([1, 1, 1.45, 1]) * rng.lognormal(0, 0.2, (studies, subjects, 4))
+    weights = np.array([1, 1, 1.45, 1]) * rng.lognormal(0, spread, (studies, subjects, 4))
     patterns = np.einsum("isaf,sua->suiaf", features, weights).reshape(studies, subjects, 40, -1)
     patterns += rng.normal(size=patterns.shape)
     rdms = np.linalg.norm(patterns[:, :, None] - patterns[:, :, :, None], axis=-1)
@@ -200,7 +200,8 @@ DESIGNS = {
     "operator_search, held out, one draw": partial(search, draws=1),
     "operator_search, held out, 5 draws": partial(search, draws=5),
     "rsa, 8 subjects": rsa,
-    "rsa, one subject": partial(rsa, subjects=1),
+    # One subject supports a claim only about that subject, so `a` and `b` are equal for this one.
+    "rsa, one subject": partial(rsa, subjects=1, spread=0),
     "rsa, one split": partial(rsa, params={"split": 0}),
     "rsa, 5 splits of the images": partial(rsa, grid=FIVE),
     "rsa, 5 splits of the subjects": partial(rsa, grid=FIVE, params={"hold_out": "subjects"}),
