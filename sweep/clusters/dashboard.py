@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,7 +28,7 @@ from sweep.engine.runtime.executors import HANDING_OVER
 from sweep.engine.runtime.job import JobRef
 from sweep.engine.store import lock
 from sweep.engine.store.status import State, Status
-from sweep.errors import ClusterError, StoreError
+from sweep.errors import ClusterError, StoreError, SweepError
 
 #: Dask's plain routes. Its proxy and its API are left out, since they can act on the workers.
 ROUTES = [
@@ -53,7 +53,7 @@ _PLOTS = [
     "individual-scheduler-system",
 ]
 
-_RUNS_SHOWN = 20
+_RUNS_SHOWN = _ROWS_SHOWN = 20
 _CLOSE_SECONDS = 3
 
 #: The last known status of this scheduler's latest runs, oldest first.
@@ -141,6 +141,17 @@ class _Forbidden(web.RequestHandler):
         )
 
 
+@lru_cache(_RUNS_SHOWN * 50)
+def _summaries(job_ref: JobRef, name: str) -> list[Any]:
+    """The tables that `sweep show` prints for a finished sweep, with their intervals."""
+    from sweep.results.summary import stored_summaries
+
+    try:
+        return stored_summaries(job_ref.store, name, _ROWS_SHOWN)
+    except SweepError:  # The user has removed the result, or a later run is replacing it.
+        return []
+
+
 class _SweepsPage(web.RequestHandler):
     def get_template_path(self) -> str:
         return str(Path(__file__).parent)
@@ -148,11 +159,18 @@ class _SweepsPage(web.RequestHandler):
     async def get(self) -> None:
         self.write(await self._html())
 
-    async def _html(self) -> str:
+    async def _html(self, *, with_summaries: bool = True) -> str:
         followed = await asyncio.to_thread(latest)
+        summaries = {
+            (job_ref, name): await asyncio.to_thread(_summaries, job_ref, name)
+            for job_ref, status in followed.items()
+            for name in status.published
+            if with_summaries
+        }
         return self.render_string(
             "sweeps.html",
             followed=list(followed.items())[::-1],
+            summaries=summaries,
             now=time.time(),
             clock=lambda seconds: timedelta(seconds=round(seconds)),
         ).decode()
@@ -168,8 +186,12 @@ class _SweepsUpdates(_SweepsPage):
             is_last = False
             while not is_last:
                 is_last = await asyncio.to_thread(_closed.wait, 1)
-                self.write(f"data: {json.dumps(await self._html())}\n\n")
-                await self.flush()
+                # The first summary takes seconds, and a closing cluster may not wait for it. So
+                # the page is told the run's final state first.
+                for with_summaries in (False, True) if is_last else (True,):
+                    html = await self._html(with_summaries=with_summaries)
+                    self.write(f"data: {json.dumps(html)}\n\n")
+                    await self.flush()
         except StreamClosedError:
             pass
         finally:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from sweep.engine.store import lock
+from sweep.engine.store.objects import Store
 from sweep.results import groups as grouped
 from sweep.results.choices import times_chosen
 from sweep.results.estimates import estimate, method, number, plural, plus_minus
@@ -59,6 +60,15 @@ def summaries(name: str, groups: Groups, rows: int) -> Iterator[Listing]:
         yield _summary(name, table, max(rows // len(tables), 4), whole)
     if grouped.first(groups).attrs.get("select"):
         yield Listing(name, *times_chosen(groups, rows))
+
+
+def stored_summaries(store: Store, name: str, rows: int) -> list[Listing]:
+    """The `summaries` of a stored sweep, each with the result's caveats in its caption."""
+    groups = grouped.open_groups(Results(store), name)
+    caveats = grouped.caveats(grouped.first(groups).attrs)
+    return [
+        replace(own, caption=f"{own.caption} {caveats}") for own in summaries(name, groups, rows)
+    ]
 
 
 def _leading(dataset: xr.Dataset, rows: int) -> dict[str, slice]:

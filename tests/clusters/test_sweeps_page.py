@@ -54,7 +54,7 @@ def test_a_run_shows_its_forecast_keeps_a_selection_and_ends_as_done(user, watch
 
     (user.folder / "gate").unlink()
     assert final_state(page) == "done"
-    assert re.search(r"x=2\s+306 n = 1", page.inner_text(".results"))
+    assert re.search(r"x=2\s*306 n = 1", page.text_content(".results"))
     assert submitter.wait() == 0
 
 
@@ -80,6 +80,19 @@ def test_cluster_down_cancels_a_run(user, watch):
     assert final_state(page) == "cancelled"
     assert submitter.wait() == 1
     assert "was cancelled" in user.log()
+
+
+def test_a_finished_sweep_has_the_intervals_of_show(user, browser, command):
+    profile = user.write("mine.yaml", kind="local", workers=1)
+    site = user.site(user.sweep("cluster", "up", profile))
+    pixels = {"experiment": "categorization", "images": "demo", "params": {"features": "grey"}}
+    user.sweep("run", user.write("grey.yaml", sweeps={"grey": pixels}), "--cluster", profile)
+    with browser.new_page() as page:
+        page.goto(f"{site}/sweeps", timeout=60_000)
+        interval = page.inner_text(".summary tr:last-child td:last-child")
+    assert " to " in interval
+    assert interval in command("show", user.folder / "grey.zarr")[0]
+    user.sweep("cluster", "down", profile)
 
 
 def test_a_killed_cluster_leaves_its_run_unknown(user, watch):
