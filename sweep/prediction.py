@@ -24,12 +24,13 @@ from sweep.images import Images, decode, resize
 from sweep.images.in_memory import image_source
 from sweep.models import fitted
 from sweep.models.choice import MODELS, needs_trust
-from sweep.models.classifiers import gram_matrices, setting_of
+from sweep.models.classifiers import gram_matrices
 from sweep.models.hmax.filters import C1Parameters
 from sweep.models.interface import Training
 from sweep.models.named import NAMED
 from sweep.vision import classifiers
 from sweep.vision.arrays import FloatArray
+from sweep.vision.neighbours import distance_blocks
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -238,11 +239,7 @@ def predict(
             p = CategorizationParameters.checked(saved.params | given, context)
 
     blocks = load_images(p, Context.at(Path.cwd(), data))
-    decisions = (
-        classifiers.predict_with_scores(p.classifier, kernels, *_training(saved, p))
-        for kernels in _kernels(saved, p, context, blocks)
-    )
-    codes, scores = map(np.concatenate, zip(*decisions, strict=True))
+    codes, scores = map(np.concatenate, zip(*_decisions(saved, p, context, blocks), strict=True))
     predicted = np.array(saved.classes, object)[codes]
     result = xr.Dataset(
         {"predicted": ("image", predicted), "score": (("image", "class"), scores)},
@@ -319,26 +316,37 @@ def _from_format_1(saved: dict[str, Any]) -> None:
     saved["classes"] = sorted({*saved["labels"]})
 
 
-def _kernels(
-    saved: Classifier, p: CategorizationParameters, context: Context, images: ImageBlocks
-) -> Iterator[classifiers.Kernels]:
-    """The kernels between the training images and each run of the new images."""
-    count = len(saved.labels)
+def _decisions(
+    saved: Classifier,
+    p: CategorizationParameters,
+    context: Context,
+    images: ImageBlocks,
+    *,
+    smooth: bool = False,
+) -> Iterator[tuple[NDArray[Any], FloatArray]]:
+    """For each run of the new images: the numbers of their classes, and scores (image, class).
+
+    With `smooth`, the SVM's scores are mean margins and not votes.
+    """
+    code = {label: place for place, label in enumerate(saved.classes)}
+    known = np.array([code[label] for label in saved.labels])
+    weights = [part.choice.weight for part in p.parts]
     for start in range(0, len(images), _IMAGES_AT_ONCE):
         rows = range(len(images))[start : start + _IMAGES_AT_ONCE]
         new = fitted.apply(p, context, saved.learned, images, rows)
-        grams = (
-            gram_matrices.function([np.vstack(both)], count, count + len(rows))
-            for both in zip(saved.features, new, strict=True)
-        )
-        weights = [part.choice.weight for part in p.parts]
-        yield classifiers.final_kernels(grams, weights, p.kernel_gamma)
-
-
-def _training(saved: Classifier, p: CategorizationParameters) -> tuple[list[int], float]:
-    """The number of each training image's class, and the classifier's setting."""
-    code = {label: place for place, label in enumerate(saved.classes)}
-    return [code[label] for label in saved.labels], setting_of(p.classifier, p.cost, p.alpha)
+        parts = [[np.vstack(both)] for both in zip(saved.features, new, strict=True)]
+        if p.classifier == "nearest":
+            counts = len(known), len(rows)
+            for block in distance_blocks(parts, weights, counts, p.distance, p.standardize):
+                least = [block[:, known == place].min(axis=1) for place in code.values()]
+                yield known[block.argmin(axis=1)], -np.column_stack(least)
+            continue
+        sizes = len(known), len(known) + len(rows)
+        grams = (gram_matrices.function(shards, *sizes, p.standardize) for shards in parts)
+        kernels = classifiers.final_kernels(grams, weights, p.kernel_gamma)
+        rule = p.classifier, kernels, known, p.cost if p.classifier == "svm" else p.alpha
+        codes, scores = classifiers.predict_with_scores(*rule)
+        yield codes, classifiers.class_scores(*rule) if smooth else scores
 
 
 def _evidence(
@@ -365,8 +373,8 @@ def _evidence(
         rows = range(len(images))[start : start + step]
         own = Context(context.base, models=context.models)
         variants = Images([each for row in rows for each in hidden(row)], white=255)
-        (kernels,) = _kernels(saved, p, own, images_at(own, variants, p.height_px, False))
-        scores = classifiers.class_scores(p.classifier, kernels, *_training(saved, p))
+        blocks = images_at(own, variants, p.height_px, False)
+        ((_, scores),) = _decisions(saved, p, own, blocks, smooth=True)
         scores = scores.reshape(len(rows), 1 + len(corners), -1)
         lead = scores[np.arange(len(rows)), :, predicted[rows]] - scores.mean(axis=2)
         maps.append(np.tensordot(lead[:, :1] - lead[:, 1:], covered, 1) / covered.sum(axis=0))

@@ -96,6 +96,11 @@ class ImageBlocks:
     skip_bad: bool
     #: If the second half of the images are perturbed copies of the first: how, and with what seed.
     perturbation: tuple[Perturbation, int] | None = None
+    #: The most central rows and columns that were kept of each image.
+    crop_px: int | None = None
+    #: In an experiment that tests people, all their images. A model must not have seen these
+    #: people. Many points of such an experiment read the same rows.
+    tested_people: tuple[Entry, ...] = ()
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -150,14 +155,26 @@ class ImageBlocks:
 
     def in_colour(self) -> ImageBlocks:
         """The same images as (row, column, RGB) arrays."""
-        plain = _in_blocks(self.source, self.whole, self.height_px, self.skip_bad, colour=True)
+        plain = self._loaded(self.source, colour=True)
         return plain.with_perturbed(*self.perturbation) if self.perturbation else plain
 
     def first(self, count: int) -> ImageBlocks:
         """The first few distinct images, unperturbed and grey, in blocks of their own."""
         distinct = list({entry.digest: entry for entry in self.source.entries}.values())
-        few = replace(self.source, entries=tuple(distinct[:count]))
-        return _in_blocks(few, self.whole, self.height_px, self.skip_bad)
+        return self.only(distinct[:count])
+
+    def only(self, entries: Iterable[Entry]) -> ImageBlocks:
+        """Some of the images as a set of their own, plain and grey."""
+        return self._loaded(replace(self.source, entries=tuple(entries)), colour=False)
+
+    def _loaded(self, source: ImageSet, *, colour: bool) -> ImageBlocks:
+        """Images of the same set, at the same height and with the same crop."""
+        found = _in_blocks(source, self.whole, self.height_px, self.skip_bad, colour)
+        if not (side := self.crop_px):
+            return found
+        shapes = [(min(height, side), min(width, side)) for height, width in found.shapes]
+        blocks = Nodes(central_crops(block, side) for block in found.blocks)
+        return replace(found, shapes=shapes, blocks=blocks, crop_px=side)
 
     def with_width(self, width_px: int) -> ImageBlocks:
         """The same images, stretched or squeezed to one width."""
@@ -356,6 +373,16 @@ def is_among(digests: Sequence[str], *seen: Sequence[str]) -> BoolArray:
 @stage(version=1, kind="inline")
 def stretched(block: Sequence[FloatArray], width_px: int) -> list[FloatArray]:
     return [resize(image, len(image), width_px) for image in block]
+
+
+@stage(version=3, kind="inline")
+def central_crops(block: Sequence[FloatArray], side_px: int) -> list[FloatArray]:
+    crops = []
+    for image in block:
+        top, left = (max(length - side_px, 0) // 2 for length in image.shape[:2])
+        # It is copied, so that a small crop does not keep a large image in memory.
+        crops.append(image[top : top + side_px, left : left + side_px].copy())
+    return crops
 
 
 @stage(version=1, kind="inline")

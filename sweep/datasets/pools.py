@@ -41,6 +41,7 @@ def pools_of(
     reserve: int,
     seed: int,
     split: int | None,
+    folds: int | None,
 ) -> Pools:
     entries = source.entries
     if unlabelled := next((entry for entry in entries if not entry.label), None):
@@ -52,11 +53,16 @@ def pools_of(
     trains = [e.condition in train_in if train_in else e.condition not in test_in for e in entries]
     tests = [e.condition in test_in if test_in else e.condition not in train_in for e in entries]
     sides = _fixed_sides(source)
+    if folds and any(sides):
+        raise SpecError(
+            f"{source.name} fixes its own training and test images, so it cannot be dealt into "
+            "folds. Remove `folds`, or the set's split."
+        )
     free = [row for row, side in enumerate(sides) if trains[row] and side in ("", "train")]
     reserved = _reserved(entries, free, reserve)
     for row in reserved:
         sides[row] = "train"
-    _deal_sides(entries, sides, seed, split)
+    _deal_sides(entries, sides, seed, split, folds)
 
     roles = [
         (
@@ -146,16 +152,21 @@ def _reserved(entries: Sequence[Entry], rows: list[int], count: int) -> set[int]
     return firsts | {row for row, entry in enumerate(entries) if entry.group in groups}
 
 
-def _deal_sides(entries: Sequence[Entry], sides: list[str], seed: int, split: int | None) -> None:
-    """Give each group that has no side one, so that each class reaches both."""
+def _deal_sides(
+    entries: Sequence[Entry], sides: list[str], seed: int, split: int | None, folds: int | None
+) -> None:
+    """Give a side to each group that has none, so that each class reaches both sides.
+
+    With `folds`, an image that has no group is dealt too, together with any identical files.
+    """
     members: dict[str, list[int]] = defaultdict(list)
     for row, entry in enumerate(entries):
-        if entry.group and not sides[row]:
-            members[entry.group].append(row)
-    groups = list(members)
-    if split is not None:
-        groups = [groups[i] for i in rng(seed, "groups", split).permutation(len(groups))]
+        if (entry.group or folds) and not sides[row]:
+            members[entry.group or entry.digest].append(row)
+    groups, (deal, tested) = list(members), divmod(split or 0, folds) if folds else (split, 1)
+    if deal is not None:
+        groups = [groups[i] for i in rng(seed, "groups", deal).permutation(len(groups))]
     dealt = deal_groups((g, entries[row].label) for g in groups for row in members[g])
     for turn, group in enumerate(dealt):
         for row in members[group]:
-            sides[row] = ("train", "test")[turn % 2]
+            sides[row] = "test" if turn % (folds or 2) == tested else "train"

@@ -32,6 +32,9 @@ from sweep.vision.perturb import Perturbation
 
 # A kernel grows with the square of the training set; past this it is over 3 GB.
 MAX_TRAINING_IMAGES = 20_000
+MAX_FOLDS = 1000
+
+Stream = tuple[str | int, ...]
 
 #: What `scored_images` gives.
 SPLIT_VARIABLES = {
@@ -91,18 +94,50 @@ class SplitParameters(DesignParameters):
         "train_images",
         "test_images",
         "validation_images",
+        "folds",
         "split",
     )
 
     train_images: int | None = Field(None, ge=1)
-    """Training images per class; null takes half, or all that the set marks for training."""
+    """Training images per class; null takes half, or all that the set or `folds` leaves for
+    training."""
     test_images: int | None = Field(None, ge=1)
     """At most this many test images per class; null takes all the rest."""
     validation_images: int = Field(0, ge=0)
     """If not 0, give `validation_accuracy` on this many of each class's training images, in whole
     groups, or of the set's `val` part. No test image is scored."""
+    folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
+    """Cross-validate: deal each class into this many folds, in whole groups. Each split tests one
+    fold and trains on the others, so `split: all` tests every image once."""
     split: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
-    """Which random division into training and test images."""
+    """Which random division into training and test images. With `folds` it is the fold to test, and
+    numbers past the last fold deal the images again."""
+
+
+class Nest(NamedTuple):
+    """Training sets that are prefixes of `sources` share one dictionary, and one pass of C2."""
+
+    patches_per_image: int
+    sources: tuple[int, ...]
+    #: Every row that any of those training sets, or their test sets, uses.
+    rows: tuple[int, ...]
+
+
+class Training(NamedTuple):
+    """The only images that a model may learn from."""
+
+    rows: Sequence[int]
+    #: Those to cut patches from: the positives in `detection`, and otherwise all of `rows`.
+    sources: Sequence[int]
+    #: Names the model's random draws.
+    stream: Stream = ()
+    nest: Nest | None = None
+    #: Images that no split tests. A fit that reads no labels may use them, to serve every split.
+    reserved: Sequence[int] = ()
+    #: For a model that practises matching probes to a gallery: the rows that may take each role.
+    #: None is every row. `probes` is empty if the rows show the very people who will be tested.
+    gallery: Sequence[int] | None = None
+    probes: Sequence[int] | None = None
 
 
 class Draw(NamedTuple):
@@ -128,7 +163,7 @@ class Split:
     images: ImageBlocks
     train: list[int]
     test: list[int]
-    stream: tuple[str | int, ...] = ()
+    stream: Stream = ()
     reserved: tuple[int, ...] = ()
 
     @cached_property
@@ -262,15 +297,19 @@ class Design:
 
 
 def load_design(
-    p: DesignParameters, context: Context, images: ImageBlocks, split: int | None
+    p: DesignParameters,
+    context: Context,
+    images: ImageBlocks,
+    split: int | None,
+    folds: int | None = None,
 ) -> Design:
     """The design for one random split, or with None, one that keeps the set's own order."""
     if (validation := p.validation) and validation.reserve:
         split = 0  # The reserve makes one choice for all splits.
     conditions = p.train_condition, p.test_condition
-    # Only the sides of groups depend on the split.
-    deal = split if context.once(_has_groups, images) else None
-    pools = context.once(pools_of, images.source, *conditions, p.reserve, p.seed, deal)
+    # Only folds and the sides of groups depend on the split.
+    deal = split if folds or context.once(_has_groups, images) else None
+    pools = context.once(pools_of, images.source, *conditions, p.reserve, p.seed, deal, folds)
     images = context.once(_perturbed, images, _amounts(p), p.seed)
     return context.once(Design, images, pools, p.seed, split, validation)
 
@@ -300,7 +339,7 @@ def split_images(p: SplitParameters, context: Context) -> Split:
     >>> len(split.train), len(split.test)
     (6, 14)
     """
-    design = load_design(p, context, load_images(p, context), p.split)
+    design = load_design(p, context, load_images(p, context), p.split, p.folds)
     return context.once(_divide, design, p.train_images, p.test_images, p.validation_images)
 
 
@@ -356,7 +395,7 @@ def _divide(design: Design, size: int | None, most: int | None, held_out: int) -
                 f"{len(test)} to test. Lower `train_images`, or add images."
             )
     if not any(draw.test for draw in draws.values()):
-        raise SpecError(f"{name} has no image to test on. Check its split and its conditions.")
+        raise SpecError(f"{name} has no image to test on. Check its split, conditions and folds.")
     scored = design.scored(list(draws.values()), held_out)
     # In the set's order, each stored block is read once.
     train = sorted(row for draw in scored for row in draw.train)

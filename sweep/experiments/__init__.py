@@ -9,6 +9,7 @@ from sweep.errors import SpecError, suggest
 #: Each is a module here that holds an experiment of the same name.
 EXPERIMENTS = (
     "operator_search",
+    "identification",
     "filter_banks",
     "stability",
     "features",

@@ -1,6 +1,6 @@
 """Many classes at once (Serre, Wolf & Poggio 2004, Figure 10)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from pydantic import Field
 from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
 from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
 from sweep.datasets.splits import (
+    MAX_FOLDS,
     SPLIT_VARIABLES,
     Split,
     SplitParameters,
@@ -19,24 +20,30 @@ from sweep.datasets.splits import (
 )
 from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
 from sweep.engine.graph.stages import Cost, stage
+from sweep.errors import SpecError
 from sweep.models.choice import ModelParameters, load_features
 from sweep.models.classifiers import Classifier, classify
 from sweep.vision.arrays import BoolArray, IntArray
 from sweep.vision.measures import confusion, mean_class_accuracy
+from sweep.vision.neighbours import Distance
 
 
 class CategorizationParameters(ModelParameters, SplitParameters):
     classifier: Classifier = "svm"
     """A linear SVM for each pair of classes, ridge regression of each against the rest, or the
-    nearest training image; all on features standardised by the training set. The SVM and ridge
-    treat the classes equally, however many training images each class has."""
+    nearest training image. The SVM and ridge treat the classes equally, however many training
+    images each class has."""
+    standardize: bool = True
+    """Divide each feature by its standard deviation over the training images."""
+    distance: Distance = "l2"
+    """For `nearest`: Euclidean distance, or the sum of absolute differences."""
     cost: float = Field(1, gt=0)
     """The SVM's C."""
     alpha: float = Field(1, gt=0)
     """The ridge penalty, per feature."""
     kernel_gamma: float | None = Field(None, ge=1e-6, le=100)
-    """Classify with the Gaussian kernel exp(−γd²), where d is in units of the training images' RMS
-    distance from their mean; 0.2 is a good start. Null is linear."""
+    """Give the SVM or ridge the Gaussian kernel exp(−γd²), where d is in units of the training
+    images' RMS distance from their mean; 0.2 is a good start. Null is linear."""
 
 
 _ITEMS = image_items("correct", "label")
@@ -60,10 +67,17 @@ VARIABLES = {
 }
 
 
+def _every_fold(fixed: Mapping[str, Any], context: Context) -> range:
+    if not isinstance(folds := fixed.get("folds"), int) or not 2 <= folds <= MAX_FOLDS:
+        raise SpecError(f"`split: all` needs `folds`, from 2 to {MAX_FOLDS:,}, under `params`.")
+    return range(folds)
+
+
 @experiment(
     CategorizationParameters,
     VARIABLES,
     headline=["accuracy", "validation_accuracy"],
+    choices={"split": _every_fold},
     figures="sweep.report.experiments.categorization:exhibits",
 )
 def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
@@ -71,10 +85,9 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
     images, split = load_images(p, context), split_images(p, context)
     features = load_features(p, context, split)
     labels = context.once(_class_labels, images)
+    settings = p.model_dump(include={"cost", "alpha", "kernel_gamma", "distance", "standardize"})
     node = categorize(
-        classify(
-            features, split, p.classifier, cost=p.cost, alpha=p.alpha, kernel_gamma=p.kernel_gamma
-        ),
+        classify(features, split, p.classifier, **settings),
         split.labels[len(split.train) :],
         labels.values["true_class"],
         np.array(split.rows) % len(images),

@@ -55,6 +55,9 @@ class DetectionParameters(ModelParameters, DesignParameters):
     """The class of background images; null takes all other classes."""
     classifier: Classifier = "svm"
     """A linear SVM, gentleBoost on regression stumps, or ridge regression."""
+    standardize: bool = True
+    """For the SVM and ridge: divide each feature by its standard deviation over the training
+    images."""
     train_images: int | None = Field(None, ge=1)
     """Positive training images; null takes half, or all that the table marks for training."""
     train_negatives: int | None = Field(None, ge=1)
@@ -162,7 +165,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     )
     subset = p.feature_count and (p.feature_count, p.seed, p.subset)
     setting = {"svm": p.cost, "ridge": p.alpha, "boost": p.rounds}[p.classifier]
-    node = detect(*given, subset, p.classifier, setting)
+    node = detect(*given, subset, p.classifier, setting, p.standardize or p.classifier == "boost")
     node.cost = _cost(p, features, split)
     parts: list[Part] = [node, split.near_copies, images.labels, *features.provenance]
     if p.picks and p.classifier == "boost":
@@ -178,7 +181,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     return parts
 
 
-@stage(version=3)
+@stage(version=4)
 def detect(
     parts: Sequence[FloatArray],
     weights: Sequence[float],
@@ -188,6 +191,7 @@ def detect(
     subset: tuple[int, int, int] | None,
     classifier: Classifier,
     setting: float,
+    standardize: bool,
 ) -> dict[str, Any]:
     scored, parts = scored_images(rows, is_copy), list(parts)
     if subset:
@@ -199,7 +203,7 @@ def detect(
         weights = [weight / sum(weights) for weight in weights]
         parts = [part[:, columns] for part, columns in zip(parts, own, strict=True) if len(columns)]
     known, truth = np.split(is_target, [len(rows) - len(is_copy)])
-    scores = detection_scores(classifier, parts, weights, known, setting)[~is_copy]
+    scores = detection_scores(classifier, parts, weights, known, setting, standardize)[~is_copy]
     truth = truth[~is_copy]
     return {
         "roc_area": roc_area(scores, truth),

@@ -38,6 +38,8 @@ class EncodingParameters(BaselineParameters):
 
     target: str
     """A file with each unit's response to each image, or to each trial of it."""
+    standardize: bool = True
+    """Divide each feature by its standard deviation over the training images."""
     folds: int = Field(5, ge=2, le=100)
     """How many parts of the images are each predicted from the rest. A set that marks its own test
     images has one fold."""
@@ -106,7 +108,7 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
             features = load_features(model, context, images, Training(train, train, test[:1]))
             notes.extend(features.provenance)
             tables = (table.shards for table in features.tables)
-            node = fold_factors(train, test, features.weights, *tables).costing(
+            node = fold_factors(train, test, p.standardize, features.weights, *tables).costing(
                 features.seconds + n * len(images) * (3e-11 * features.columns + 2e-10 * n),
                 disk=4 * n * len(images),
                 memory=len(images) * (40 * n + 8 * features.columns),
@@ -142,11 +144,17 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
     return [*parts, *notes]
 
 
-@stage(version=2)
+@stage(version=3)
 def fold_factors(
-    train: Sequence[int], test: Sequence[int], weights: list[float], *tables: Sequence[FloatArray]
+    train: Sequence[int],
+    test: Sequence[int],
+    standardize: bool,
+    weights: list[float],
+    *tables: Sequence[FloatArray],
 ) -> list[FloatArray]:
-    kernels = (kernel_matrices(shards, np.array(train), np.array(test)) for shards in tables)
+    kernels = (
+        kernel_matrices(shards, np.array(train), np.array(test), standardize) for shards in tables
+    )
     return list(factorize(weighted_sum(kernels, weights)))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from sweep.datasets import identities
+from sweep.datasets.galleries import IDENTITY_DIGEST
 from sweep.datasets.identities import Cohort, Subtracted
 from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images
 from sweep.engine.graph.experiment import (
@@ -30,7 +31,6 @@ from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError
 from sweep.images import decode, open_images, resize
-from sweep.models.operator_files import IDENTITY_DIGEST
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.operators import boxes
 from sweep.vision.operators.top_k import BINS, TopK, dissimilar, merge, top_k_of

@@ -1,28 +1,32 @@
-"""How stable and how variable a bank's responses are (Balas & Sinha 2006, section 4)."""
+"""How stable and how variable a model's responses are (Balas & Sinha 2006, section 4)."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images, stacked
+from sweep.datasets.image_sets import ImageBlocks, load_images
 from sweep.engine.graph.experiment import Context, Items, Labels, Part, Variable, experiment
-from sweep.engine.graph.stages import Node, stage
+from sweep.engine.graph.stages import Keyed, content_key, stage
 from sweep.errors import SpecError, suggest
-from sweep.models.banks import BankParameters, Recipe, bank_codes, scale_space_of
+from sweep.models.choice import ModelParameters, load_features
 from sweep.vision import recognition
 from sweep.vision.arrays import FloatArray, IntArray
 
 _ABSENT = -1
 
 
-class Stability(BankParameters, ImageParameters):
-    bank_size: int | None = Field(None, ge=3, le=100_000)
-    """Operators in a bank; a correlation needs three or more. Null is 50, or all `operators`."""
+class Stability(ModelParameters):
+    features: str | Any = "bank"
+    """The model: a built-in one, a Python file, a file of precomputed rows, or a name under
+    `models`."""
+    height_px: int | None = Field(None, ge=1, le=10_000)
+    """Resize every image to this height, keeping its aspect; null leaves them as they are."""
     reference: str = "neutral"
     """The condition that the others are compared with."""
     conditions: tuple[str, ...] | None = Field(None, min_length=1)
@@ -48,7 +52,7 @@ VARIABLES = {
     ),
     "people": Variable("number of people seen in both conditions", ("condition",)),
     "variance": Variable(
-        "variance over people's reference images, mean over operators",
+        "variance over people's reference images, mean over features",
         items=_people("variance_outcome"),
     ),
     "stability_outcome": Variable(
@@ -62,14 +66,12 @@ VARIABLES = {
 }
 
 
-class _ConditionStack(NamedTuple):
-    """A stack of images, and the place in it of each (condition, person), the reference first."""
+class _Design(NamedTuple):
+    """The cropped images that are compared."""
 
-    stack: Node
-    #: The same images as a `scale_space`, if that fits a worker.
-    space: Node | None
-    shape: tuple[int, int]
-    places: IntArray
+    images: ImageBlocks
+    #: The row of each (condition, person), with the reference first.
+    places: Keyed
     labels: Labels
 
 
@@ -80,36 +82,24 @@ class _ConditionStack(NamedTuple):
     figures="sweep.report.experiments.stability:exhibits",
 )
 def stability(p: Stability, context: Context) -> list[Part]:
-    """Correlate a bank's responses across conditions, and measure their variance over people."""
+    """Correlate a model's responses across conditions, and measure their variance over people."""
     images = load_images(p, context)
-    found = context.once(_condition_stack, images, p.reference, p.conditions, p.crop_px)
-    recipe, count = p.recipe(found.shape, context), found.places.size
-    size, file = p.size(context), p.file(context)
-    memory = count * (4 * found.shape[0] * found.shape[1] + 40 * size)
-    space = None if file else found.space
-    point = bank_stability(space or found.stack, found.places, recipe).costing(
-        5e-4 + p.seconds(found.shape, count, size, scaled=bool(space)),
-        disk=500 + 8 * size + 8 * count,
-        memory=memory,
+    found = context.once(_design, images, p.reference, p.conditions, p.crop_px)
+    features, count = load_features(p, context, found.images), found.places.value.size
+    if features.columns < 3:
+        raise SpecError("a correlation needs three or more features. Choose a larger model.")
+    point = response_stability(found.places, *(table.shards for table in features.tables)).costing(
+        5e-4 + features.seconds + 5e-8 * count * features.columns,
+        disk=500 + 8 * features.columns + 8 * count,
+        memory=count * (4 * found.images.pixels([0]) + 40 * features.columns),
     )
-    if file:
-        file.refuse_seen(images.entries)
-    return [point, found.labels, images.provenance, *([file.provenance] if file else [])]
+    return [point, found.labels, images.provenance, *features.provenance]
 
 
-@stage(version=2, kind="inline")
-def central_crops(images: Sequence[FloatArray], shape: tuple[int, int]) -> list[FloatArray]:
-    crops = []
-    for image in images:
-        top, left = np.subtract(image.shape, shape) // 2
-        # A copy, lest a small crop keep a large image in memory.
-        crops.append(image[top : top + shape[0], left : left + shape[1]].copy())
-    return crops
-
-
-@stage(version=3)
-def bank_stability(stack: Any, places: IntArray, recipe: Recipe) -> dict[str, Any]:
-    responses, (reference, *changes) = bank_codes.function(stack, recipe), places
+@stage(version=1)
+def response_stability(places: IntArray, *parts: Sequence[FloatArray]) -> dict[str, Any]:
+    responses = np.hstack([shard for shards in parts for shard in shards], dtype=float)
+    reference, *changes = places
     is_seen = places[1:] != _ABSENT
     own, floor = np.full((2, *is_seen.shape), np.nan)
     floors = []
@@ -133,9 +123,9 @@ def bank_stability(stack: Any, places: IntArray, recipe: Recipe) -> dict[str, An
     }
 
 
-def _condition_stack(
+def _design(
     images: ImageBlocks, reference: str, changes: tuple[str, ...] | None, crop_px: int | None
-) -> _ConditionStack:
+) -> _Design:
     by_condition = _first_images(images, reference, changes)
     people = by_condition[reference]
     rows: list[int] = []
@@ -151,17 +141,10 @@ def _condition_stack(
                 f"fewer than two people of {images.source.name} are seen in {seen_in}. "
                 "Add their images, or name other `conditions`."
             )
-    if crop_px and all(min(images.shapes[row]) >= crop_px for row in rows):
-        shape = crop_px, crop_px
-    else:
-        height, width = images.common_shape(rows)
-        shape = min(height, crop_px or height), min(width, crop_px or width)
-    crops = central_crops(images.pick(rows), shape)
-    stack = stacked(crops).costing(0, memory=8 * len(rows) * shape[0] * shape[1])
-    space, conditions = scale_space_of(crops, len(rows), shape), list(by_condition)[1:]
-    return _ConditionStack(
-        stack, space, shape, places, Labels(condition=conditions, person=list(people))
-    )
+    used = replace(images, crop_px=crop_px).only(images.entries[row] for row in rows)
+    labels = Labels(condition=list(by_condition)[1:], person=list(people))
+    keyed = Keyed(places, content_key(places))
+    return _Design(replace(used, tested_people=images.entries), keyed, labels)
 
 
 def _first_images(

@@ -149,12 +149,13 @@ class BankParameters(Parameters):
 
 
 class Bank(BankParameters, OneSizeModel):
-    """The responses of two-lobe operators: a random bank, a learned one, or a search's best."""
+    """The responses of two-lobe operators: a random bank, or operators from a file."""
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
         shape, file = super().fit(context, images, training).info, self.file(context)
-        if file and training and len(set(training.rows)) < len(images):
-            file.refuse_seen(images.entries)
+        if file:
+            has_test = training and len(set(training.rows)) < len(images)
+            file.refuse_seen(images.tested_people or (images.entries if has_test else ()))
         # With the recipe kept, a fitted model no longer needs the file.
         info = *shape, self.recipe(shape, context)
         return Fit(info=info, provenance=(file.provenance,) if file else ())
@@ -162,9 +163,18 @@ class Bank(BankParameters, OneSizeModel):
     def transform(
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
     ) -> Table:
-        shape, recipe = self.fitted_shape(images, rows, fit), fit.info[2]
-        node, size = bank_codes(images.stack(rows), recipe), recipe["bank_size"]
-        return Table(Nodes([node]), size, self.seconds(shape, len(rows), size, scaled=False))
+        shape, recipe = fit.info[:2], fit.info[2]
+        # A scale space pays only where many random banks share it.
+        is_shared = bool(images.tested_people) and "operators" not in recipe
+
+        def prepare() -> tuple[Node, bool]:
+            self.fitted_shape(images, rows, fit)
+            space = _scale_space_of(images.pick(rows), len(rows), shape) if is_shared else None
+            return space or images.stack(rows), bool(space)
+
+        stack, is_scaled = context.cached((Bank, images, tuple(rows), *shape, is_shared), prepare)
+        seconds = self.seconds(shape, len(rows), size := recipe["bank_size"], scaled=is_scaled)
+        return Table(Nodes([bank_codes(stack, recipe)]), size, seconds)
 
 
 def draw(recipe: Recipe, *stream: str | int) -> Operators:
@@ -183,7 +193,7 @@ def respond(stack: FloatArray | ScaleSpace, bank: Operators, recipe: Recipe) -> 
     return bank_responses(stack, bank, **{name: recipe[name] for name in SETTINGS})
 
 
-def scale_space_of(images: Node, count: int, shape: tuple[int, int]) -> Node | None:
+def _scale_space_of(images: Node, count: int, shape: tuple[int, int]) -> Node | None:
     """`images` made ready for many random banks, unless that would take too much memory."""
     # Whole tiles of images, at every level and with the margins.
     memory = 4 * (count + 80) * (2 * math.prod(shape) + 100 * sum(shape) + 8000)

@@ -34,6 +34,9 @@ MODELS = {
     "hmax": "hmax.family.Hmax",
     "gabor": "gabor.Gabor",
     "bank": "banks.Bank",
+    "learned_bank": "learned_banks.LearnedBank",
+    "pixels": "pixels.Pixels",
+    "eigenfaces": "pixels.Eigenfaces",
     "sift": "controls.Sift",
     "fragments": "controls.Fragments",
     "grey": "controls.Grey",
@@ -306,6 +309,12 @@ def load_features(
     for note in found.provenance:
         context.inputs |= note.provenance
     return found
+
+
+def features_of(model: Model, context: Context, split: Split, training: Training) -> Features:
+    """`load_features` for an experiment that makes its own model."""
+    part = Part(Choice(type(model).__name__, type(model), lambda p: p), model, model)
+    return _features(Chosen((part,), {}), context, split, training)
 
 
 def _features(

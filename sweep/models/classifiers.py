@@ -1,17 +1,18 @@
 """Classifiers as stages, over the features of any model."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sweep.datasets.splits import Split
-from sweep.engine.graph.stages import Node, Nodes, stage
+from sweep.engine.graph.stages import Cost, Node, Nodes, stage
 from sweep.errors import SpecError
 from sweep.models.choice import Features
 from sweep.vision.arrays import FloatArray
 from sweep.vision.classifiers import final_kernels, kernel_matrices, predict
+from sweep.vision.neighbours import DISTANCES_AT_ONCE, Distance, nearest_neighbours
 
 Classifier = Literal["svm", "ridge", "nearest"]
 
@@ -24,11 +25,13 @@ def classify(
     cost: float = 1,
     alpha: float = 1,
     kernel_gamma: float | None = None,
+    distance: Distance = "l2",
+    standardize: bool = True,
 ) -> Node:
     """A node whose value is the predicted label of each test image.
 
-    Features are standardised by the training images. Each part of a combination weighs the same.
-    The SVM and ridge treat the classes equally, however many training images each class has.
+    Each part of a combination weighs the same. The SVM and ridge treat the classes equally, however
+    many training images each class has.
 
     Parameters
     ----------
@@ -42,6 +45,10 @@ def classify(
     kernel_gamma
         The γ of a Gaussian kernel, exp(−γd²), where d is in units of the training images' RMS
         distance from their mean. By default the kernel is linear.
+    distance
+        For the nearest training image: `l2` is Euclidean, and `l1` sums absolute differences.
+    standardize
+        Divide each feature by its standard deviation over the training images.
 
     Examples
     --------
@@ -58,11 +65,21 @@ def classify(
     >>> sweep.evaluate(mistakes, images="demo", classes=2, features="gabor").errors.item()
     0
     """
+    if classifier not in get_args(Classifier) or distance not in get_args(Distance):
+        raise SpecError(
+            f"{classifier!r} is not a classifier, or {distance!r} is not a distance. Choose from: "
+            f"{', '.join(get_args(Classifier))}; and {', '.join(get_args(Distance))}."
+        )
     n_train, n_images = len(split.train), len(split.rows)
+    if classifier == "nearest":
+        rule = len(split.test), distance, standardize, features.weights
+        node = nearest_labels(split.labels[:n_train], *rule, *(t.shards for t in features.tables))
+        node.cost = neighbour_cost(features, split, distance)
+        return node
     cells = n_train * n_images
-    # One for each part, so that a combination shares them with its parts' own points.
+    # Each part has its own kernels, so that a combination shares them with its parts' own points.
     kernels = Nodes(
-        gram_matrices(table.shards, n_train, n_images).costing(
+        gram_matrices(table.shards, n_train, n_images, standardize).costing(
             table.seconds + table.columns * (2e-11 * cells + 5e-9 * n_images),
             disk=4 * cells,
             memory=20 * cells + 10 * n_images * table.columns / len(table.shards),
@@ -73,23 +90,42 @@ def classify(
     classes = list(dict.fromkeys(entry.label for entry in split.images.source.entries))
     code = {label: place for place, label in enumerate(classes)}
     known = np.array([code[label] for label in split.labels[:n_train]])
-    rule = classifier, setting_of(classifier, cost, alpha), kernel_gamma
-    return predictions(kernels, features.weights, known, classes, *rule)
+    # Only the number that the classifier reads is part of its key.
+    setting = cost if classifier == "svm" else alpha
+    return predictions(kernels, features.weights, known, classes, classifier, setting, kernel_gamma)
 
 
-def setting_of(classifier: Classifier, cost: float, alpha: float) -> float:
-    """The one number that a classifier reads, so that the other stays out of its key."""
-    settings = {"svm": cost, "ridge": alpha, "nearest": 0}
-    if classifier not in settings:
-        raise SpecError(f"{classifier!r} is not a classifier. Choose from: {', '.join(settings)}.")
-    return settings[classifier]
+def neighbour_cost(features: Features, split: Split, distance: Distance) -> Cost:
+    """What it takes to compute the features and find each test image's nearest training image."""
+    n_train, n_images = len(split.train), len(split.rows)
+    per_value = 1e-8 + (1e-9 if distance == "l1" else 1e-10) * n_train
+    widest = max(table.columns / len(table.shards) for table in features.tables)
+    distances = min(n_train * n_images, DISTANCES_AT_ONCE) * (2 + len(features.tables))
+    seconds = features.seconds + n_images * features.columns * per_value
+    return Cost(seconds, 40 * n_images, 24 * n_images * widest + 8 * distances)
 
 
-@stage(version=3)
-def gram_matrices(shards: Sequence[FloatArray], n_train: int, n_images: int) -> list[FloatArray]:
-    kernels = kernel_matrices(shards, np.arange(n_train), np.arange(n_train, n_images))
-    # A feature that hardly varies in training can be too large for float32 in a test image.
-    return [k.astype(np.float32) if max(k.max(), -k.min()) < 1e38 else k for k in kernels]
+@stage(version=1)
+def nearest_labels(
+    known: NDArray[Any],
+    n_test: int,
+    distance: Distance,
+    standardize: bool,
+    weights: Sequence[float],
+    *parts: Sequence[FloatArray],
+) -> NDArray[Any]:
+    return known[nearest_neighbours(parts, weights, (len(known), n_test), distance, standardize)]
+
+
+@stage(version=4)
+def gram_matrices(
+    shards: Sequence[FloatArray], n_train: int, n_images: int, standardize: bool
+) -> list[FloatArray]:
+    kernels = kernel_matrices(shards, np.arange(n_train), np.arange(n_train, n_images), standardize)
+    # Features in their own units can be too large or too small for float32. So can a standardised
+    # feature that hardly varies in training, in a test image.
+    fits = [standardize and max(k.max(), -k.min()) < 1e38 for k in kernels]
+    return [k.astype(np.float32) if fit else k for k, fit in zip(kernels, fits, strict=True)]
 
 
 @stage(version=2, kind="inline")
@@ -98,7 +134,7 @@ def predictions(
     weights: Sequence[float],
     known: NDArray[Any],
     classes: Sequence[str],
-    classifier: Classifier,
+    classifier: Literal["svm", "ridge"],
     setting: float,
     kernel_gamma: float | None,
 ) -> NDArray[Any]:

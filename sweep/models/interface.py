@@ -10,6 +10,9 @@ from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
 from sweep.datasets.picked_items import in_block_order
+from sweep.datasets.splits import Nest as Nest
+from sweep.datasets.splits import Stream as Stream
+from sweep.datasets.splits import Training as Training
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Part
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.errors import DataError, SpecError
@@ -17,34 +20,11 @@ from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 _BLOCK_IMAGES = 200
 
-Stream = tuple[str | int, ...]
 Blocks = tuple[tuple[int, ...], ...]
 #: What the experiment `features` may ask about a layer. Each is a parameter of that experiment.
 Wanted = Collection[
     Literal["layers", "dissimilarities", "summaries", "positions", "keep_dictionary"]
 ]
-
-
-class Nest(NamedTuple):
-    """Training sets that are prefixes of `sources` share one dictionary, and one pass of C2."""
-
-    patches_per_image: int
-    sources: tuple[int, ...]
-    #: Every row that any of those training sets, or their test sets, uses.
-    rows: tuple[int, ...]
-
-
-class Training(NamedTuple):
-    """The only images that a model may learn from."""
-
-    rows: Sequence[int]
-    #: Those to cut patches from: the positives in `detection`, and otherwise all of `rows`.
-    sources: Sequence[int]
-    #: Names the model's random draws.
-    stream: Stream = ()
-    nest: Nest | None = None
-    #: Images that no split tests. A fit that reads no labels may use them, to serve every split.
-    reserved: Sequence[int] = ()
 
 
 class Fit(NamedTuple):
@@ -228,6 +208,16 @@ def required(training: Training | None, model: str) -> Training:
         raise SpecError(
             f"features: {model} is fitted to training images, and this experiment has none. "
             "Choose another model."
+        )
+    return training
+
+
+def required_people(training: Training | None, model: str) -> Training:
+    """Training images for a model that must not learn from the people whom it will identify."""
+    if (training := required(training, model)).probes == ():
+        raise SpecError(
+            f"features: {model} needs people to learn on. Set `learn_identities` for the whole "
+            "sweep, so that every point is tested on the same others."
         )
     return training
 

@@ -1,4 +1,4 @@
-"""Banks that are chosen from a pool of candidates, on some of the people.
+"""Banks that are chosen from a pool of candidates, to tell the training classes apart.
 
 The pool is cut into shards, one task each. For `top`, a shard scores its candidates. For `forward`,
 it runs the selection by itself to name finalists, and a last task runs it again on those.
@@ -12,13 +12,14 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import product
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.learners import Learners
-from sweep.engine.graph.experiment import Context, Replicate
+from sweep.datasets.galleries import practice_trials
+from sweep.datasets.image_sets import ImageBlocks
+from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError
@@ -29,18 +30,22 @@ from sweep.models.banks import (
     Recipe,
     Separation,
     Sigma,
+    bank_codes,
     draw,
     respond,
 )
+from sweep.models.interface import Fit, OneSizeModel, Table, Training, required_people
 from sweep.models.operator_files import SETTINGS
 from sweep.vision.arrays import FloatArray, IntArray
-from sweep.vision.recognition import Distance
+from sweep.vision.neighbours import Distance
 
 if TYPE_CHECKING:
     from sweep.vision.operators.banks import Bank
     from sweep.vision.operators.selection import Lineups
 
 SHARD, FINALISTS, MAX_FORWARD = 2500, 50, 1000
+
+Selection = Literal["random", "top", "forward"]
 
 #: The parameters that a pool varies, and those that list their values.
 _VARIED = {
@@ -51,12 +56,12 @@ _VARIED = {
 }
 
 
-class Task(TypedDict):
+class Learning(TypedDict):
     """What every stage of one selection shares, but for the images."""
 
     families: list[Recipe]
     pool_size: int
-    split: int
+    split: int | str
     mirror: bool
     people: IntArray
     galleries: IntArray
@@ -64,12 +69,7 @@ class Task(TypedDict):
 
 
 class LearningParameters(BankParameters):
-    learn_identities: int | tuple[str, ...] | None = None
-    """Learn on these people, a number drawn at random or a list, and test only on the others. The
-    bank then comes from the pool, and each response is divided by its deviation on these people."""
-    split: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
-    """Which random draw of the learning people, and of the pool."""
-    selection: Literal["random", "top", "forward"] = "random"
+    selection: Selection = "random"
     """How the bank is taken from the pool: at random, by each operator's own A′, or one operator at
     a time, for what it adds to those before it."""
     pool_size: int = Field(10_000, ge=1, le=200_000)
@@ -86,47 +86,78 @@ class LearningParameters(BankParameters):
     """Also learn on each learning person's mirror images, as one more person."""
 
 
-def learned_bank(
-    p: LearningParameters, context: Context, learners: Learners, distance: Distance
+class LearnedBank(LearningParameters, OneSizeModel):
+    """Two-lobe operators chosen on the training images, and scaled by their deviations there."""
+
+    selection: Selection = "forward"
+    """How the bank is taken from the pool: at random, by each operator's own A′, or one operator at
+    a time, for what it adds to those before it."""
+    selection_distance: Distance = "l2"
+    """The distance that `forward` selection serves. Give it the experiment's `distance`."""
+
+    def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
+        if self.operators:
+            raise SpecError("`operators` fixes a bank. Remove it, or use `features: bank`.")
+        training, sized = (
+            required_people(training, "learned_bank"),
+            super().fit(context, images, training),
+        )
+        shape = self.fitted_shape(images, training.rows, sized)
+        return sized._replace(nodes=(_chosen(self, context, images, training, shape),))
+
+    def transform(
+        self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
+    ) -> Table:
+        shape, size = self.fitted_shape(images, rows, fit), self.size(context)
+        node = bank_codes(images.stack(rows), *fit.nodes)
+        return Table(Nodes([node]), size, self.seconds(shape, len(rows), size, scaled=False))
+
+
+def _chosen(
+    p: LearnedBank,
+    context: Context,
+    blocks: ImageBlocks,
+    training: Training,
+    shape: tuple[int, int],
 ) -> Node:
     """A block whose value is the `Recipe` of the chosen operators."""
+    stack, distance = blocks.stack(training.rows), p.selection_distance
+    people, galleries, probes = practice_trials(blocks, training)
     size, is_forward = p.size(context), p.selection == "forward"
     if size > (most := min(p.pool_size, MAX_FORWARD) if is_forward else p.pool_size):
         raise SpecError(
             f"`bank_size` is over {most:,}. It is limited by `pool_size`, and for `forward` "
             f"selection to {MAX_FORWARD:,}."
         )
-    families = _families(p, context, learners.shape)
-    task = Task(
-        families=[family.recipe(learners.shape, context) for family in families],
+    families = _families(p, context, shape)
+    learning = Learning(
+        families=[family.recipe(shape, context) for family in families],
         pool_size=p.pool_size,
-        split=p.split,
+        split=training.stream[-1] if training.stream else 0,
         mirror=p.learn_mirrored,
-        people=learners.people,
-        galleries=learners.galleries,
-        probes=learners.probes,
+        people=people,
+        galleries=galleries,
+        probes=probes,
     )
     copies = 1 + p.learn_mirrored
-    images = copies * len(learners.people)
-    pairs = copies**2 * learners.galleries.size * len(learners.probes)
-    per_shard = fmean(
-        family.seconds(learners.shape, images, SHARD, scaled=False) for family in families
-    )
+    images = copies * len(people)
+    pairs = copies**2 * galleries.size * len(probes)
+    per_shard = fmean(family.seconds(shape, images, SHARD, scaled=False) for family in families)
 
     def costed(node: Node, candidates: int, steps: int, disk: int) -> Node:
         seconds = per_shard * candidates / SHARD + steps * pairs * (3e-11 * candidates + 7e-8)
-        memory = images * (12 * math.prod(learners.shape) + 24 * candidates) + 100 * pairs
+        memory = images * (12 * math.prod(shape) + 24 * candidates) + 100 * pairs
         return node.costing(seconds, disk=disk, memory=memory)
 
     starts = range(0, p.pool_size, SHARD) if p.selection != "random" else []
     each = max(FINALISTS, math.ceil(2 * size / max(len(starts), 1)))
     if is_forward:
-        shards = [pool_finalists(learners.stack, task, at, each, distance) for at in starts]
+        shards = [pool_finalists(stack, learning, at, each, distance) for at in starts]
     else:
-        shards = [pool_aprimes(learners.stack, task, at) for at in starts]
+        shards = [pool_aprimes(stack, learning, at) for at in starts]
     shards = [costed(shard, SHARD, each if is_forward else 80, 8 * SHARD) for shard in shards]
     rule = distance if is_forward else p.selection
-    node = chosen_bank(learners.stack, task, Nodes(shards), size, rule)
+    node = chosen_bank(stack, learning, Nodes(shards), size, rule)
     candidates = each * len(shards) if is_forward else size
     return costed(node, candidates, size * is_forward, 150 * size)
 
@@ -137,7 +168,7 @@ def _families(
     for name, plural in _VARIED.items():
         if p.differs_in([name]):
             raise SpecError(
-                f"with `learn_identities` the bank comes from the pool. Give `{plural}: "
+                f"a learned bank comes from the pool. Give `{plural}: "
                 f"[{getattr(p, name):g}]` in place of `{name}`."
             )
     families = []
@@ -156,44 +187,48 @@ def _families(
 
 
 @stage(version=1)
-def pool_aprimes(stack: FloatArray, task: Task, start: int) -> FloatArray:
+def pool_aprimes(stack: FloatArray, learning: Learning, start: int) -> FloatArray:
     from sweep.vision.operators.selection import candidate_aprimes
 
-    responses = _responses(stack, task, _pool(task)[start : start + SHARD])
-    return candidate_aprimes(responses, _lineups(task))
+    responses = _responses(stack, learning, _pool(learning)[start : start + SHARD])
+    return candidate_aprimes(responses, _lineups(learning))
 
 
 @stage(version=2)
 def pool_finalists(
-    stack: FloatArray, task: Task, start: int, count: int, distance: Distance
+    stack: FloatArray, learning: Learning, start: int, count: int, distance: Distance
 ) -> IntArray:
     from sweep.vision.operators.selection import forward_selection
 
-    shard = _pool(task)[start : start + SHARD]
-    responses = _responses(stack, task, shard)
-    return start + forward_selection(responses, _lineups(task), min(count, len(shard)), distance)
+    shard = _pool(learning)[start : start + SHARD]
+    responses = _responses(stack, learning, shard)
+    return start + forward_selection(
+        responses, _lineups(learning), min(count, len(shard)), distance
+    )
 
 
 @stage(version=2)
 def chosen_bank(
     stack: FloatArray,
-    task: Task,
+    learning: Learning,
     shards: Sequence[Any],
     size: int,
     rule: Literal["random", "top"] | Distance,
 ) -> Recipe:
     from sweep.vision.operators.selection import forward_selection, unit_scales
 
-    pool = _pool(task)
+    pool = _pool(learning)
     if rule == "random":
         bank = pool[:size]
     elif rule == "top":
         bank = pool[np.argsort(-np.concatenate(list(shards)), kind="stable")[:size]]
     else:
         bank = pool[np.concatenate(list(shards))]
-        bank = bank[forward_selection(_responses(stack, task, bank), _lineups(task), size, rule)]
-    bank = replace(bank, weights=unit_scales(_responses(stack, task, bank)))
-    kept = {name: task["families"][0][name] for name in ("shape", *SETTINGS)}
+        bank = bank[
+            forward_selection(_responses(stack, learning, bank), _lineups(learning), size, rule)
+        ]
+    bank = replace(bank, weights=unit_scales(_responses(stack, learning, bank)))
+    kept = {name: learning["families"][0][name] for name in ("shape", *SETTINGS)}
     return kept | {"operators": asdict(bank)}
 
 
@@ -206,27 +241,27 @@ def bank_variables(stack: FloatArray, recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _pool(task: Task) -> Bank:
+def _pool(learning: Learning) -> Bank:
     """Every candidate, in random order. Drawing them takes less time than loading them."""
     from sweep.vision.operators.banks import Bank
 
-    families, size, name = task["families"], task["pool_size"], ("pool", task["split"])
+    families, size, name = learning["families"], learning["pool_size"], ("pool", learning["split"])
     share = {"bank_size": math.ceil(size / len(families))}
     pool = Bank.join([draw(family | share, *name, i) for i, family in enumerate(families)])
     stream = rng(families[0]["seed"], "bank", families[0]["bank"], *name)
     return pool[stream.permutation(len(pool))[:size]]
 
 
-def _responses(stack: FloatArray, task: Task, bank: Bank) -> FloatArray:
-    views = [stack, stack[..., ::-1]] if task["mirror"] else [stack]
-    return np.vstack([respond(view, bank, task["families"][0]) for view in views])
+def _responses(stack: FloatArray, learning: Learning, bank: Bank) -> FloatArray:
+    views = [stack, stack[..., ::-1]] if learning["mirror"] else [stack]
+    return np.vstack([respond(view, bank, learning["families"][0]) for view in views])
 
 
-def _lineups(task: Task) -> Lineups:
+def _lineups(learning: Learning) -> Lineups:
     from sweep.vision.operators.selection import Lineups
 
-    people, galleries, probes = task["people"], task["galleries"], task["probes"]
-    if task["mirror"]:
+    people, galleries, probes = learning["people"], learning["galleries"], learning["probes"]
+    if learning["mirror"]:
         galleries, probes = (np.hstack([rows, rows + len(people)]) for rows in (galleries, probes))
         people = np.hstack([people, people + people.max() + 1])
     return Lineups.of(people, galleries, probes)

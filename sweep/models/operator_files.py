@@ -31,9 +31,6 @@ FIELDS = {
 }
 SETTINGS = "comparison", "lobe_norm", "gain"
 
-IDENTITY_DIGEST = Variable(
-    "SHA-256 of one image of each of those people", ("person",), ragged=True, optional=True
-)
 BANK_VARIABLES = {
     **{
         f"bank_{name}": Variable(text, ("operator", *dims), ragged=True, optional=True)

@@ -31,6 +31,7 @@ _MEASURES = {
     "detection": "score is_target test_image train_image near_copy near_copy_of",
     "encoding": "r alpha ceiling baseline_r test_image train_image",
     "filter_banks": "correct probe_image probe_identity near_copy near_copy_of",
+    "identification": "probe_image near_copy near_copy_of",
     "operator_search": "aprime single_aprime boxes histogram shape_count top_operator top_boxes "
     "top_shape top_aprime top_held_out_aprime identity",
     "rsa": "se low high p bootstrap_similarity baseline_similarity baseline_low baseline_high",

@@ -29,7 +29,7 @@ _FOLDS = 5
 
 
 class Kernels(NamedTuple):
-    """Inner products of standardised features, float64: (train, train) and (test, train)."""
+    """Inner products of centred features, float64: (train, train) and (test, train)."""
 
     train: FloatArray
     test: FloatArray
@@ -37,11 +37,14 @@ class Kernels(NamedTuple):
     test_diagonal: FloatArray
 
 
-def standardize(train: ArrayLike, test: ArrayLike) -> tuple[FloatArray, FloatArray]:
+def standardize(
+    train: ArrayLike, test: ArrayLike, *, scale: bool = True
+) -> tuple[FloatArray, FloatArray]:
     """Both (image, feature) arrays, less the training mean, over the training deviation.
 
     A feature that is constant in training becomes 0 in both. float32 stays float32, unless a
-    feature is so small or so large that its squares would not fit.
+    feature is so small or so large that its squares would not fit. Without `scale`, the features
+    are only centred, in float64.
     """
     train, test = np.asarray(train), np.asarray(test)
     if train.ndim != 2 or len(train) == 0 or train.shape[1:] != test.shape[1:]:
@@ -49,7 +52,7 @@ def standardize(train: ArrayLike, test: ArrayLike) -> tuple[FloatArray, FloatArr
             "expected training and test (image, feature) arrays with the same features and at "
             f"least one training image, not shapes {train.shape} and {test.shape}"
         )
-    dtype = np.float32 if train.dtype == np.float32 else np.float64
+    dtype = np.float32 if scale and train.dtype == np.float32 else np.float64
     # Measured from one of its values, a constant feature is exactly 0, whatever the rounding.
     fitted, held_out = (np.subtract(rows, train[0], dtype=dtype) for rows in (train, test))
     mean = fitted.mean(axis=0)
@@ -58,17 +61,21 @@ def standardize(train: ArrayLike, test: ArrayLike) -> tuple[FloatArray, FloatArr
     spread = np.maximum(fitted.max(axis=0), -fitted.min(axis=0))
     if not (np.isfinite(spread).all() and np.isfinite(held_out).all()):
         raise ValueError("the features hold NaN or infinity")
+    if not scale:
+        return fitted, held_out
     if ((spread > 1e15) | ((spread > 0) & (spread < 1e-15))).any():
         unit = np.where(spread > 0, spread, 1).astype(float)
         fitted, held_out = fitted / unit, held_out / unit
     variance = np.einsum("ij,ij->j", fitted, fitted) / len(fitted)
-    scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
-    fitted *= scale
-    held_out *= scale
+    factor = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
+    fitted *= factor
+    held_out *= factor
     return fitted, held_out
 
 
-def kernel_matrices(shards: Iterable[FloatArray], train: IntArray, test: IntArray) -> Kernels:
+def kernel_matrices(
+    shards: Iterable[FloatArray], train: IntArray, test: IntArray, standardized: bool = True
+) -> Kernels:
     """Sum the kernels of rows `train` and `test` over (image, feature) shards, one at a time.
 
     Products are taken in each shard's own precision and summed in float64.
@@ -79,7 +86,7 @@ def kernel_matrices(shards: Iterable[FloatArray], train: IntArray, test: IntArra
         n_features += shard.shape[1]
         for start in range(0, shard.shape[1], _COLUMNS):
             columns = shard[:, start : start + _COLUMNS]
-            fitted, held_out = standardize(columns[train], columns[test])
+            fitted, held_out = standardize(columns[train], columns[test], scale=standardized)
             within += fitted @ fitted.T  # NumPy sees the symmetry and calls syrk.
             across += held_out @ fitted.T
             diagonal += np.einsum("ij,ij->i", held_out, held_out, dtype=float)
@@ -131,20 +138,17 @@ def final_kernels(
 
 
 def class_scores(
-    classifier: Literal["svm", "ridge", "nearest"],
+    classifier: Literal["svm", "ridge"],
     kernels: Kernels,
     labels: ArrayLike,
     setting: float,
 ) -> FloatArray:
     """Smooth evidence (test, class), with the classes in sorted order.
 
-    It is ridge's estimates, the mean of a class's pairwise SVM decision values, or minus the least
-    squared distance to the class. Only the SVM, which votes, may predict another than the highest.
+    It is ridge's estimates, or the mean of a class's pairwise SVM decision values. The SVM votes,
+    so it may predict another class than the highest.
     """
-    classes, codes = _classes(len(kernels.train), labels)
-    if classifier == "nearest":
-        nearness = 2 * kernels.test - kernels.train.diagonal() - kernels.test_diagonal[:, None]
-        return np.column_stack([nearness[:, codes == c].max(axis=1) for c in range(len(classes))])
+    _, codes = _classes(len(kernels.train), labels)
     if classifier == "svm":
         return _balanced_svm(kernels.train, codes, setting).mean_margins(kernels.test)
     shifts = _boundary_shifts(kernels.train, codes, partial(_ridge_margins, alpha=setting))
@@ -152,7 +156,7 @@ def class_scores(
 
 
 def predict(
-    classifier: Literal["svm", "ridge", "nearest"],
+    classifier: Literal["svm", "ridge"],
     kernels: Kernels,
     labels: ArrayLike,
     setting: float,
@@ -160,14 +164,11 @@ def predict(
     """Labels (test,). `setting` is the SVM's C, or the ridge penalty."""
     if classifier == "svm":
         return svm_predict(kernels, labels, cost=setting)
-    if classifier == "ridge":
-        return ridge_predict(kernels, labels, alpha=setting)
-    nearest = (kernels.train.diagonal() - 2 * kernels.test).argmin(axis=1)
-    return np.asarray(np.asarray(labels)[nearest])
+    return ridge_predict(kernels, labels, alpha=setting)
 
 
 def predict_with_scores(
-    classifier: Literal["svm", "ridge", "nearest"],
+    classifier: Literal["svm", "ridge"],
     kernels: Kernels,
     labels: ArrayLike,
     setting: float,
@@ -229,6 +230,7 @@ def detection_scores(
     weights: Sequence[float],
     is_target: ArrayLike,
     setting: float,
+    standardized: bool = True,
 ) -> FloatArray:
     """Scores for the last rows of features (image, feature), learnt from the first.
 
@@ -245,7 +247,9 @@ def detection_scores(
             raise ValueError("the features hold NaN or infinity")
         stumps = fit_stumps(features[train], _classes(len(train), is_target)[1], int(setting))
         return sum_stumps(features[test], *stumps)
-    kernels = weighted_sum((kernel_matrices([part], train, test) for part in parts), weights)
+    kernels = weighted_sum(
+        (kernel_matrices([part], train, test, standardized) for part in parts), weights
+    )
     if classifier == "svm":
         return svm_scores(kernels, is_target, cost=setting)
     return ridge_scores(kernels, is_target, alpha=setting)

@@ -3,60 +3,29 @@
 Codes are rows: operator responses, pixels or principal components, shape (image, feature).
 """
 
-from typing import Literal
-
 import numpy as np
 
-from sweep.vision.arrays import FloatArray, IntArray
+from sweep.vision.arrays import FloatArray
 from sweep.vision.operators.boxes import cut_blocks
 
-Distance = Literal["l2", "l1"]
 
-_DISTANCES_AT_ONCE = 2**20
+def principal_axes(codes: FloatArray, components: int) -> tuple[FloatArray, FloatArray]:
+    """The mean code, and the first principal components of the codes as (component, feature).
 
-
-def nearest_neighbours(
-    gallery: FloatArray, probes: FloatArray, distance: Distance = "l2"
-) -> IntArray:
-    """The row of `gallery` nearest to each of `probes`; the first, of equal rows."""
-    known, unknown = _gallery_and_probes(gallery, probes)
-    step = max(_DISTANCES_AT_ONCE // len(known), 1)
-    starts = range(0, len(unknown), step)
-    if distance == "l1":
-        from scipy.spatial.distance import cdist
-
-        return np.hstack(
-            [cdist(unknown[i : i + step], known, "cityblock").argmin(1) for i in starts]
-        )
-    # A matrix product may round equal rows differently, so only the first of each takes part.
-    firsts = {row.tobytes(): i for i, row in reversed(list(enumerate(known)))}
-    rows = np.array(sorted(firsts.values()))
-    # Expanded distances lose their precision far from the origin.
-    known, unknown = known[rows] - known[0], unknown - known[0]
-    half_energy = np.einsum("ij,ij->i", known, known) / 2
-    places = [(half_energy - unknown[at : at + step] @ known.T).argmin(1) for at in starts]
-    nearest: IntArray = rows[np.concatenate(places)]
-    return nearest
-
-
-def pca_projection(
-    gallery: FloatArray, probes: FloatArray, components: int
-) -> tuple[FloatArray, FloatArray]:
-    """Both sets' coordinates on the first principal components of `gallery` alone.
-
-    On pixels these are eigenfaces. Fewer than `components` come back where the gallery spans
-    fewer directions: n images span at most n − 1.
+    On pixels these are eigenfaces. Fewer than `components` come back where the codes span fewer
+    directions: n images span at most n − 1.
     """
-    known, unknown = _gallery_and_probes(gallery, probes)
+    known = _codes(codes, "the codes")
     if components < 1:
         raise ValueError(f"components must be 1 or more, not {components}")
     if not np.ptp(known, axis=0).any():
-        raise ValueError("PCA needs at least two gallery images that differ")
+        raise ValueError("PCA needs at least two images that differ")
     mean = known.mean(axis=0)
     _, spreads, axes = np.linalg.svd(known - mean, full_matrices=False)
     rounding = np.linalg.norm(known) * max(known.shape) * np.finfo(np.float64).eps
-    axes = axes[: np.clip((spreads > rounding).sum(), 1, components)].T
-    return (known - mean) @ axes, (unknown - mean) @ axes
+    axes = axes[: np.clip((spreads > rounding).sum(), 1, components)]
+    # The sign of an axis depends on the BLAS kernel, so its largest weight is made positive.
+    return mean, axes * np.sign(np.take_along_axis(axes, abs(axes).argmax(1, keepdims=True), 1))
 
 
 def block_means(images: FloatArray, block_px: int) -> FloatArray:
@@ -130,13 +99,6 @@ def _codes(values: FloatArray, name: str) -> FloatArray:
     if not np.isfinite(codes).all():
         raise ValueError(f"{name} must not hold NaN or infinite values")
     return codes
-
-
-def _gallery_and_probes(gallery: FloatArray, probes: FloatArray) -> tuple[FloatArray, FloatArray]:
-    known, unknown = _codes(gallery, "the gallery"), _codes(probes, "the probes")
-    if known.shape[1] != unknown.shape[1]:
-        raise ValueError(f"the gallery has {known.shape[1]} features, probes {unknown.shape[1]}")
-    return known, unknown
 
 
 def _paired_unit_rows(reference: FloatArray, changed: FloatArray) -> tuple[FloatArray, FloatArray]:

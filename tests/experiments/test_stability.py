@@ -47,7 +47,7 @@ def test_measures_follow_their_definitions(client, table, tmp_path):
         ({"reference": "nuetral"}, "Did you mean 'neutral'"),
         ({"conditions": ["speech"]}, "no condition 'speech'"),
         ({"conditions": ["neutral"]}, "only the reference"),
-        ({"conditions": ["turned"], "crop_px": None}, "one size"),
+        ({"conditions": ["turned"], "crop_px": 12, "bank_size": 2}, "three or more"),
         ({"conditions": ["turned"], "crop_px": 3}, "do not fit images of 3×3"),
     ],
 )

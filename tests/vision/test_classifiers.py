@@ -3,7 +3,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
@@ -154,7 +153,7 @@ def test_the_gaussian_kernel_is_scikit_learns_centred():
     np.testing.assert_allclose(distance_sq, 2 - 2 * across)
 
 
-def test_class_scores_are_mean_margins_or_least_distances():
+def test_class_scores_are_mean_margins():
     kernels, labels, train, test = three_classes()
 
     def margin(own, other):
@@ -163,8 +162,6 @@ def test_class_scores_are_mean_margins_or_least_distances():
 
     margins = [(margin(c, (c + 1) % 3) + margin(c, (c + 2) % 3)) / 2 for c in range(3)]
     np.testing.assert_allclose(class_scores("svm", kernels, labels, 1).T, margins, atol=0.01)
-    least = [cdist(test, train[labels == c], "sqeuclidean").min(axis=1) for c in range(3)]
-    np.testing.assert_allclose(-class_scores("nearest", kernels, labels, 0).T, least)
     halves = np.arange(30) % 2
     of_two = class_scores("svm", kernels, halves, 1)
     np.testing.assert_allclose(of_two, np.outer(svm_scores(kernels, halves), [-1, 1]))

@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import cdist
 
+from sweep.vision import neighbours
 from sweep.vision.recognition import (
     block_means,
-    nearest_neighbours,
-    pca_projection,
+    principal_axes,
     response_kurtosis,
     stability,
     stability_floor,
@@ -16,6 +16,29 @@ from sweep.vision.recognition import (
 
 def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape)
+
+
+def nearest_neighbours(gallery, probes, distance="l2"):
+    shard, counts = np.vstack([gallery, probes]), (len(gallery), len(probes))
+    return neighbours.nearest_neighbours([[shard]], [1], counts, distance)
+
+
+def pca_projection(gallery, probes, components):
+    mean, axes = principal_axes(gallery, components)
+    return (gallery - mean) @ axes.T, (probes - mean) @ axes.T
+
+
+@pytest.mark.parametrize(("distance", "metric"), [("l2", "sqeuclidean"), ("l1", "cityblock")])
+def test_parts_weigh_the_same_however_they_are_cut(monkeypatch, distance, metric):
+    monkeypatch.setattr(neighbours, "DISTANCES_AT_ONCE", 70)
+    parts = normal(50, 3), 1000 * normal(50, 40)
+    expected = sum(
+        cdist(x[10:], x[:10], metric) / cdist(x[:10], [x[:10].mean(0)], metric).mean()
+        for x in parts
+    )
+    shards = [np.split(part, [2], axis=1) for part in parts]
+    found = neighbours.nearest_neighbours(shards, [0.5, 0.5], (10, 40), distance)
+    np.testing.assert_array_equal(found, expected.argmin(axis=1))
 
 
 def test_l1_forgives_one_large_gap_where_l2_does_not():
@@ -71,8 +94,6 @@ def test_statistics_agree_with_their_definitions():
 @pytest.mark.parametrize(
     ("function", "arguments", "message"),
     [
-        (nearest_neighbours, (normal(2, 3), normal(2, 4)), "3 features"),
-        (nearest_neighbours, (normal(2, 3), normal(0, 3)), "non-empty"),
         (nearest_neighbours, (normal(2, 3) * np.nan, normal(2, 3)), "NaN"),
         (pca_projection, (np.ones((3, 2)), normal(1, 2), 1), "differ"),
         (pca_projection, (normal(3, 2), normal(1, 2), 0), "components"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import inlined, kernel
-from sweep.vision.recognition import Distance
+from sweep.vision.neighbours import Distance
 from sweep.vision.simd import LANES, full, load, magnitude, multiply_add, store
 
 #: What a gap of one deviation in one operator adds to a distance. Chosen on validation.
