@@ -2,7 +2,7 @@
 # It needs scikit-image. From this folder, with your copy of the cropped Extended Yale B:
 #
 #   sweep run identification.yaml --data yale-b=CroppedYale
-#   sweep compare identification.zarr faces features
+#   sweep compare identification.zarr faces --between features
 title: Identification from one gallery image
 sweeps:
   faces:
