@@ -112,12 +112,20 @@ WAYS = {
             def __call__(self, x): return x * self.gain
         f = Scale()
     """,
+    "slots": """
+        @dataclasses.dataclass(slots=True)
+        class Settings:
+            gain: int = NUMBER
+        def f(x): return x * Settings().gain
+    """,
     "pydantic": """
         class Settings(sweep.Parameters):
             gain: int | None = NUMBER
         def f(x): return x * Settings().gain
     """,
 }
+if sys.version_info >= (3, 14):
+    WAYS["lazy annotation"] = "def f(x: OnlyForTypeCheckers): return x * NUMBER"
 PRELUDE = (
     "import contextlib, dataclasses, enum, functools, importlib.util, sys, sweep, numpy as np; "
     "from pathlib import Path\n"

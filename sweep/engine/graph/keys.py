@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -265,6 +265,7 @@ class _Walk:
             name: member
             for name, member in sorted(vars(kind).items())
             if not name.startswith(("_abc_", "__annotat"))
+            and not isinstance(member, MemberDescriptorType)
             and (name[0] + name[-1] != "__" or callable(member) or isinstance(member, classmethod))
         }
         if issubclass(kind, Enum):

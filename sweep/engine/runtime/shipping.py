@@ -8,9 +8,8 @@ import io
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields
-from functools import update_wrapper
 from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -92,11 +91,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _first, (self._module(vars(value)),)
         if parts := references.unwrap(value):
             return parts
-        if isinstance(value, type | FunctionType):
+        if kind is FunctionType:
+            return self._function(value)
+        if isinstance(value, type):
             self._send_by_value(value.__module__)
         elif not isinstance(value, ModuleType) and (place := references.library_constant(value)):
             return getattr, place  # A copy of a sentinel is not that sentinel.
-        return self._function(value) if kind is FunctionType else super().reducer_override(value)
+        return super().reducer_override(value)
 
     def _send_by_value(self, name: str) -> None:
         module = sys.modules.get(name)
@@ -109,10 +110,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._attributes.add(function)
         module: ModuleType | _Call
         if library := references.library_of(function):
-            module, function = library, _without_globals(function)
+            module, function = library, _copy(function, {})
         else:
             module = self._module(function.__globals__)
             self._globals += [(module, *item) for item in references.globals_of(function).items()]
+            function = _copy(function, function.__globals__)
         make, arguments, *rest = super().reducer_override(function)
         return _in_module, (_Call(make, *arguments), module), *rest
 
@@ -121,11 +123,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._modules.setdefault(id(namespace), empty)
 
 
-def _without_globals(function: FunctionType) -> FunctionType:
-    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
-    update_wrapper(bare, function)
-    bare.__kwdefaults__, bare.__dict__ = function.__kwdefaults__, vars(function)
-    return bare
+def _copy(function: FunctionType, namespace: Namespace) -> FunctionType:
+    """A copy has no name by which it could be imported, so cloudpickle sends it by value."""
+    copy = FunctionType(function.__code__, namespace, closure=function.__closure__)
+    # From Python 3.14, an annotation may name something that is imported only for type checkers.
+    for name in (
+        "name",
+        "qualname",
+        "module",
+        "doc",
+        "defaults",
+        "kwdefaults",
+        "dict",
+        "annotations",
+    ):
+        with suppress(NameError):
+            setattr(copy, f"__{name}__", getattr(function, f"__{name}__"))
+    return copy
 
 
 def _first(value: Any, *_: object) -> Any:
