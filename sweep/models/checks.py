@@ -21,6 +21,7 @@ from sweep.engine.graph.plan import Plan
 from sweep.engine.graph.stages import Keyed, Node, Nodes, stage, walk
 from sweep.engine.graph.task import block_path
 from sweep.engine.runtime.evaluate import compute
+from sweep.engine.runtime.in_process import evaluate
 from sweep.engine.spec.user_code import blaming
 from sweep.engine.store.chunks import load_block
 from sweep.errors import DamageError, ModelChangedError, SpecError
@@ -176,10 +177,16 @@ def require_unchanged(held: Iterable[Node], load: Callable[[Node], Any]) -> None
 
 def refuse_changed_models(plan: Plan) -> None:
     """`require_unchanged`, for the behaviours that a plan's store holds."""
+
+    def load(node: Node) -> Any:
+        # A store does not keep decoded images after a run, so inputs are read from their files.
+        if node.stage.is_input:
+            return next(evaluate([node], 1))
+        return load_block(plan.store, block_path(node))[0]
+
     if (recorded := behaviours(all_nodes(plan.sweeps).values())) and plan.store.is_created():
-        held = filter(Inventory(plan.store).holds, recorded)
         with suppress(DamageError):  # The run repairs the damage, and then its workers check.
-            require_unchanged(held, lambda node: load_block(plan.store, block_path(node))[0])
+            require_unchanged(filter(Inventory(plan.store).holds, recorded), load)
 
 
 def has_changed(behaviour: Behaviour, found: Outputs) -> bool:
