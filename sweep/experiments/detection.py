@@ -28,7 +28,7 @@ from sweep.engine.graph.stages import Cost, Nodes, stage
 from sweep.engine.spec.documents import validate
 from sweep.engine.spec.streams import rng
 from sweep.errors import SpecError
-from sweep.models.choice import Features, ModelParameters, joined, load_features
+from sweep.models.choice import ModelFeatures, ModelParameters, joined, load_features
 from sweep.models.hmax.picks import PICK_VARIABLES
 from sweep.models.interface import Nest, Picks, Training
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
@@ -153,7 +153,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
         (design, p.category, p.negatives, sizes), lambda: _split(p, design, positives, negatives)
     )
 
-    def inputs() -> tuple[Features, tuple[Any, ...]]:
+    def inputs() -> tuple[ModelFeatures, tuple[Any, ...]]:
         nest = _nest(p, context, design, split, sources, negatives)
         found = load_features(p, context, split, Training(split.train, sources, split.stream, nest))
         tables = Nodes([joined(table.shards) for table in found.tables])
@@ -289,7 +289,7 @@ def _nest(
     return context.cached((design, p.category, id(negatives), p.test_images, count, most), widest)
 
 
-def _cost(p: DetectionParameters, features: Features, split: Split) -> Cost:
+def _cost(p: DetectionParameters, features: ModelFeatures, split: Split) -> Cost:
     n_train, n_images, every = len(split.train), len(split.rows), features.columns
     columns = min(every, p.feature_count or every)
     seconds, memory = 0.004 + features.seconds, 12 * n_images * every

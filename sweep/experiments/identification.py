@@ -10,7 +10,7 @@ from sweep.datasets.galleries import TRIAL_VARIABLES, Answers, GalleryParameters
 from sweep.datasets.splits import SPLIT_VARIABLES, scored_images
 from sweep.engine.graph.experiment import Context, Items, Part, Variable, experiment
 from sweep.engine.graph.stages import Cost, stage
-from sweep.models.choice import Features, ModelParameters, load_features
+from sweep.models.choice import ModelFeatures, ModelParameters, load_features
 from sweep.models.classifiers import neighbour_cost
 from sweep.vision.arrays import BoolArray, FloatArray
 from sweep.vision.neighbours import Distance, nearest_neighbours
@@ -49,7 +49,7 @@ def identification(p: Identification, context: Context) -> list[Part]:
     return [point, *trial.parts, *features.provenance]
 
 
-def point_cost(trial: Trial, features: Features, distance: Distance) -> Cost:
+def point_cost(trial: Trial, features: ModelFeatures, distance: Distance) -> Cost:
     seconds, _, memory = neighbour_cost(features, trial.split, distance)
     return Cost(seconds, 150 + 4 * len(trial.split.images), memory + trial.image_bytes)
 

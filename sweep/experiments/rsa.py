@@ -22,7 +22,7 @@ from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError
 from sweep.models.baselines import BaselineParameters, Names
-from sweep.models.choice import Features, joined, load_features
+from sweep.models.choice import ModelFeatures, joined, load_features
 from sweep.models.dissimilarities import (
     DISSIMILARITY_VARIABLES,
     Metric,
@@ -223,7 +223,7 @@ def _pairs(squares: Sequence[FloatArray], rows: Sequence[int]) -> FloatArray:
     return np.vstack([np.empty((0, len(first))), *(each[..., first, second] for each in squares)])
 
 
-def _model_rdm(features: Features, count: int, metric: Metric) -> Node:
+def _model_rdm(features: ModelFeatures, count: int, metric: Metric) -> Node:
     """That of a combination is the weighted mean of its parts' RDMs."""
     if len(features.tables) > 1 and metric == "euclidean":
         raise SpecError("metric: a combination's parts differ in scale. Use `cosine`.")

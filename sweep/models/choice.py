@@ -72,7 +72,7 @@ class Choice(NamedTuple):
         return flat if self.settings is None else flat | dotted
 
 
-class Part(NamedTuple):
+class ChosenModel(NamedTuple):
     """A model with its values."""
 
     choice: Choice
@@ -90,7 +90,7 @@ class Part(NamedTuple):
 class Chosen:
     """What `features` and the models' own parameters come to."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[ChosenModel, ...]
     #: The value of each of those parameters, given or not.
     values: dict[str, Any]
 
@@ -125,7 +125,7 @@ class ModelParameters(SubsetParameters):
         return cast("Chosen", self._chosen)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[ChosenModel, ...]:
         """The chosen model, or each of a combination."""
         return self.chosen.parts if self.chosen else ()
 
@@ -207,7 +207,9 @@ class ModelParameters(SubsetParameters):
         return Chosen(parts, values)
 
     @classmethod
-    def _part(cls, choice: Choice, values: Mapping[str, Any], where: Callable[[str], str]) -> Part:
+    def _part(
+        cls, choice: Choice, values: Mapping[str, Any], where: Callable[[str], str]
+    ) -> ChosenModel:
         kind, settings = choice.parameters, choice.settings or {}
         is_fitted = cls.fits_models and issubclass(cls, TrainingParameters)
         given = {} if is_fitted else dict(getattr(kind, "untrained_defaults", {}))
@@ -227,14 +229,14 @@ class ModelParameters(SubsetParameters):
             return f"models.{prefix}{key}" if key in settings else where(key)
 
         found = validate(kind, given | dict(settings) | dotted, locate)
-        return Part(choice, found, choice.build(found))
+        return ChosenModel(choice, found, choice.build(found))
 
     def resolved_values(self) -> dict[str, Any]:
         return (self._chosen.values if self._chosen else {}) | super().resolved_values()
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class ModelFeatures:
     """What a model, or each of a combination, makes of some images.
 
     Attributes
@@ -242,7 +244,7 @@ class Features:
     matrix : a node whose value is (image, feature), with a combination's parts side by side.
     """
 
-    parts: tuple[Part, ...]
+    parts: tuple[ChosenModel, ...]
     fits: tuple[Fit, ...]
     tables: tuple[Table, ...]
     #: The sums of the tables' estimates.
@@ -269,7 +271,7 @@ def load_features(
     context: Context,
     images: ImageBlocks | Split,
     training: Training | None = None,
-) -> Features:
+) -> ModelFeatures:
     """The features that a point's model gives some images.
 
     Parameters
@@ -286,7 +288,7 @@ def load_features(
 
     Returns
     -------
-    Features
+    ModelFeatures
         Its `matrix` is a node whose value is an (image, feature) array.
 
     Examples
@@ -311,15 +313,15 @@ def load_features(
     return found
 
 
-def features_of(model: Model, context: Context, split: Split, training: Training) -> Features:
+def features_of(model: Model, context: Context, split: Split, training: Training) -> ModelFeatures:
     """`load_features` for an experiment that makes its own model."""
-    part = Part(Choice(type(model).__name__, type(model), lambda p: p), model, model)
+    part = ChosenModel(Choice(type(model).__name__, type(model), lambda p: p), model, model)
     return _features(Chosen((part,), {}), context, split, training)
 
 
 def _features(
     chosen: Chosen, context: Context, images: ImageBlocks | Split, training: Training | None
-) -> Features:
+) -> ModelFeatures:
     rows: Sequence[int]
     if isinstance(images, Split):
         own = Training(images.train, images.train, images.stream, reserved=images.reserved)
@@ -334,11 +336,11 @@ def _features(
         tables.append(table := checked_table(part, context, view, rows, fit))
         provenance += fit.provenance
         columns, seconds = columns + table.columns, seconds + table.seconds
-    return Features(chosen.parts, tuple(fits), tuple(tables), columns, seconds, provenance)
+    return ModelFeatures(chosen.parts, tuple(fits), tuple(tables), columns, seconds, provenance)
 
 
 def checked_table(
-    part: Part, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
+    part: ChosenModel, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
 ) -> Table:
     """A model's `transform`. If the model is a user's, its features depend on its `Check`."""
     if not part.is_users:
@@ -352,7 +354,7 @@ def checked_table(
 
 
 def check_of(
-    part: Part, context: Context, images: ImageBlocks, fit: Fit, *, every_layer: bool = True
+    part: ChosenModel, context: Context, images: ImageBlocks, fit: Fit, *, every_layer: bool = True
 ) -> Check:
     """The check of a fitted model, with the first few of `images` as its examples.
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sweep.datasets.splits import Split
 from sweep.engine.graph.stages import Cost, Node, Nodes, stage
 from sweep.errors import SpecError
-from sweep.models.choice import Features
+from sweep.models.choice import ModelFeatures
 from sweep.vision.arrays import FloatArray
 from sweep.vision.classifiers import final_kernels, kernel_matrices, predict
 from sweep.vision.neighbours import DISTANCES_AT_ONCE, Distance, nearest_neighbours
@@ -18,7 +18,7 @@ Classifier = Literal["svm", "ridge", "nearest"]
 
 
 def classify(
-    features: Features,
+    features: ModelFeatures,
     split: Split,
     classifier: Classifier = "svm",
     *,
@@ -95,7 +95,7 @@ def classify(
     return predictions(kernels, features.weights, known, classes, classifier, setting, kernel_gamma)
 
 
-def neighbour_cost(features: Features, split: Split, distance: Distance) -> Cost:
+def neighbour_cost(features: ModelFeatures, split: Split, distance: Distance) -> Cost:
     """What it takes to compute the features and find each test image's nearest training image."""
     n_train, n_images = len(split.train), len(split.rows)
     per_value = 1e-8 + (1e-9 if distance == "l1" else 1e-10) * n_train
