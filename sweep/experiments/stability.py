@@ -104,15 +104,15 @@ def response_stability(places: IntArray, *parts: Sequence[FloatArray]) -> dict[s
     own, floor = np.full((2, *is_seen.shape), np.nan)
     floors = []
     for row, (change, seen) in enumerate(zip(changes, is_seen, strict=True)):
-        pair = responses[reference[seen]], responses[change[seen]]
-        own[row, seen] = recognition.stability(*pair)
-        shares = recognition.stability_floor(*pair)
+        own[row, seen], shares = recognition.stability(
+            responses[reference[seen]], responses[change[seen]]
+        )
         floor[row, seen] = recognition.pair_pseudo_values(shares)
         floors.append(shares.mean())
     shares = recognition.variance_shares(responses[reference])
     variances = recognition.variability(responses[reference])
     return {
-        "stability": np.nanmean(own, axis=1),
+        "stability": own.mean(axis=1, where=is_seen),
         "floor": floors,
         "people": is_seen.sum(axis=1),
         "variance": variances.mean(),

@@ -17,7 +17,8 @@ Distance = Literal["l2", "l1"]
 Parts = Sequence[Sequence[FloatArray]]
 
 DISTANCES_AT_ONCE, _COLUMNS = 2**25, 1024
-#: Distances that differ by less than this share of an image's greatest distance are equal.
+#: Distances are equal if they differ by less than this share of their size plus the spread of the
+#: training images.
 _ROUNDING = 1e-12
 
 
@@ -54,11 +55,10 @@ def distance_blocks(
         if len(each) > 1:
             shares = zip(each, weights, strict=True)
             found = np.sum([own * (w * total / (spread or 1)) for (own, spread), w in shares], 0)
-        least, most = found.min(axis=1, keepdims=True), found.max(axis=1, keepdims=True)
-        if not np.isfinite(most).all():
+        if not np.isfinite(least := found.min(axis=1, keepdims=True)).all():
             raise ValueError("the features hold NaN or infinity")
         # A matrix product may round equal distances differently, which must not decide a tie.
-        np.copyto(found, least, where=found <= least + _ROUNDING * most)
+        np.copyto(found, least, where=found <= least + _ROUNDING * (least + total))
         yield found
 
 

@@ -46,20 +46,21 @@ def response_kurtosis(responses: FloatArray) -> float:
     return float(squares.size * (squares @ squares) / squares.sum() ** 2 - 3)
 
 
-def stability(reference: FloatArray, changed: FloatArray) -> FloatArray:
-    """Pearson's r between each person's responses in two conditions, both (person, operator)."""
-    first, second = _paired_unit_rows(reference, changed)
-    correlations: FloatArray = np.einsum("ij,ij->i", first, second).clip(-1, 1)
-    return correlations
+def stability(reference: FloatArray, changed: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Pearson's r between responses in two conditions, both (person, feature).
 
-
-def stability_floor(reference: FloatArray, changed: FloatArray) -> FloatArray:
-    """Each person's mean r with the other people, one in `reference` and one in `changed`."""
-    first, second = _paired_unit_rows(reference, changed)
-    if (people := len(first)) < 2:
+    Returns each person's r with their own responses, and their mean r with the other people's.
+    """
+    if reference.shape != changed.shape:
+        raise ValueError(f"the conditions differ in shape: {reference.shape} and {changed.shape}")
+    if (people := len(reference)) < 2:
         raise ValueError("correlation between people needs at least two people")
-    others = first * (second.sum(axis=0) - second) + second * (first.sum(axis=0) - first)
-    return np.asarray(others.sum(axis=1) / (2 * (people - 1)))
+    both = _centred_rows(_codes(np.concatenate([reference, changed]), "responses"), "correlation")
+    both /= np.sqrt(np.vecdot(both, both))[:, None]
+    first, second = both[:people], both[people:]
+    own = np.vecdot(first, second)
+    others = first @ second.sum(axis=0) + second @ first.sum(axis=0) - 2 * own
+    return own.clip(-1, 1), others / (2 * (people - 1))
 
 
 def variance_shares(responses: FloatArray) -> FloatArray:
@@ -101,20 +102,11 @@ def _codes(values: FloatArray, name: str) -> FloatArray:
     return codes
 
 
-def _paired_unit_rows(reference: FloatArray, changed: FloatArray) -> tuple[FloatArray, FloatArray]:
-    first, second = _codes(reference, "responses"), _codes(changed, "responses")
-    if first.shape != second.shape:
-        raise ValueError(f"the conditions differ in shape: {first.shape} and {second.shape}")
-    both = _centred_rows(np.concatenate([first, second]), "correlation")
-    both /= np.sqrt(np.einsum("ij,ij->i", both, both))[:, None]
-    return both[: len(first)], both[len(first) :]
-
-
 def _centred_rows(codes: FloatArray, measure: str) -> FloatArray:
     if not (codes != codes[:, :1]).any(axis=1).all():
         raise ValueError(
-            f"{measure} is undefined where every operator responds alike; "
-            "leave out blank images, and use two operators or more"
+            f"{measure} is undefined where all of an image's features are equal; "
+            "leave out blank images, and use a model with more features"
         )
     centred: FloatArray = codes - codes.sum(axis=1, keepdims=True) / codes.shape[1]
     return centred

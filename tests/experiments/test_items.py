@@ -96,8 +96,8 @@ def jackknife(measure, people):
 def test_pseudo_values_of_floor_and_variance_are_the_jackknifes():
     first, second = np.random.default_rng(0).normal(size=(2, 6, 9))
     np.testing.assert_allclose(
-        recognition.pair_pseudo_values(recognition.stability_floor(first, second)),
-        jackknife(lambda some: recognition.stability_floor(first[some], second[some]).mean(), 6),
+        recognition.pair_pseudo_values(recognition.stability(first, second)[1]),
+        jackknife(lambda some: recognition.stability(first[some], second[some])[1].mean(), 6),
     )
     np.testing.assert_allclose(
         recognition.pair_pseudo_values(recognition.variance_shares(first)),

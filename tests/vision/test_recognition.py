@@ -9,7 +9,6 @@ from sweep.vision.recognition import (
     principal_axes,
     response_kurtosis,
     stability,
-    stability_floor,
     variability,
 )
 
@@ -85,8 +84,8 @@ def test_statistics_agree_with_their_definitions():
     first = normal(5, 20)
     second = first + normal(5, 20, 1)[..., 0]
     r = np.corrcoef(first, second)[:5, 5:]
-    np.testing.assert_allclose(stability(first, second), r.diagonal())
-    assert stability_floor(first, second).mean() == pytest.approx(r[~np.eye(5, dtype=bool)].mean())
+    np.testing.assert_allclose(stability(first, second)[0], r.diagonal())
+    assert stability(first, second)[1].mean() == pytest.approx(r[~np.eye(5, dtype=bool)].mean())
     assert response_kurtosis(first) == pytest.approx(stats.kurtosis(first, axis=None))
     assert variability(np.array([[1.0, 5], [3, 5]])).tolist() == [2, 0]
 
@@ -101,7 +100,7 @@ def test_statistics_agree_with_their_definitions():
         (response_kurtosis, (np.full((3, 3), 0.1),), "undefined"),
         (stability, (normal(2, 3), np.full((2, 3), 0.1)), "undefined"),
         (stability, (normal(2, 3), normal(3, 3)), "shape"),
-        (stability_floor, (normal(1, 3), normal(1, 3)), "two people"),
+        (stability, (normal(1, 3), normal(1, 3)), "two people"),
         (variability, (normal(1, 3),), "two people"),
     ],
 )
