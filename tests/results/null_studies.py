@@ -81,13 +81,13 @@ def detection(rng, studies, folder, **options):
     return classes(rng, studies, folder, experiment="detection", **given)
 
 
-def faces(rng, conditions, people=24, each=3):
+def faces(rng, noise, people=24, each=3):
     """One reference image of each person, and `each` noisy ones in every condition.
 
     Each person is harder in some conditions than in others, and so is each part of the image.
     """
     face = rng.normal(size=(people, 1, 1, 12, 12))
-    spread = np.array([1.3, 1.3, 1.0])[:, None, None, None] * conditions
+    spread = np.array([1.3, 1.3, 1.0])[:, None, None, None] * noise
     spread = spread * rng.lognormal(0, 0.3, (people, 3, 1, 1, 1))
     changed = face + spread * rng.normal(size=(people, 3, each, 12, 12))
     images = np.concatenate([face[:, 0], changed.reshape(people, -1, 12, 12)], axis=1)
@@ -105,6 +105,14 @@ def banks(rng, studies, folder, *, params=None, grid=None):
         "params": {"train_condition": "neutral", "bank_size": 12} | bank,
         "grid": {"images": [faces(rng, 1) for _ in range(studies)], "test_condition": ARMS}
         | (grid or {}),
+    }
+
+
+def identification(rng, studies, folder):
+    return {
+        "experiment": "identification",
+        "params": {"features": "pixels", "train_condition": "neutral"},
+        "grid": {"images": [faces(rng, 2.6) for _ in range(studies)], "test_condition": ARMS},
     }
 
 
@@ -180,6 +188,7 @@ DESIGNS = {
         classes, grid=SPLITS, params={"train_images": 40}
     ),
     "categorization, 10 splits, no signal": partial(classes, grid=SPLITS, signal=0, gain=1),
+    "categorization, 5 folds": partial(classes, grid={"split": "all"}, params={"folds": 5}),
     "categorization, 5 seeds": partial(classes, grid={"seed": {"range": 5}}),
     "categorization, 10 splits by group": partial(classes, grid=SPLITS, group=5),
     "categorization, 5 splits, 180 against 20": partial(classes, grid=FIVE, sizes=(180, 20)),
@@ -193,6 +202,7 @@ DESIGNS = {
     "detection, ROC area, 10 splits": partial(detection, grid=SPLITS),
     "detection, equilibrium, one split": detection,
     "detection, equilibrium, 10 splits": partial(detection, grid=SPLITS),
+    "identification, pixels": identification,
     "filter_banks, one bank": banks,
     "filter_banks, 5 banks": partial(banks, grid={"bank": {"range": 5}}),
     "filter_banks, learned, 5 splits": partial(banks, params=LEARNED, grid=FIVE),
