@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.datasets import picking
+from sweep.datasets import picked_items
 from sweep.datasets.picked_items import Picked
 from sweep.engine.graph.stages import walk
 from sweep.engine.runtime.evaluate import compute
@@ -26,7 +26,7 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model["features"])
 @pytest.mark.parametrize("experiment", ["detection", "categorization"])
 def test_a_split_reads_each_block_once(experiment, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(picking, "AHEAD_BYTES", 5000)  # Room for digests, not for images.
+    monkeypatch.setattr(picked_items, "AHEAD_BYTES", 5000)  # Room for digests, not for images.
     params = {"images": "demo", "classes": 9, "height_px": 32, **model}
     params |= {"category": "china1"} if experiment == "detection" else {}
     spec = {"sweeps": {"it": {"experiment": experiment, "params": params}}}
@@ -53,7 +53,7 @@ def test_a_split_reads_each_block_once(experiment, model, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(("ahead_bytes", "most_reads"), [(2**20, 1), (30_000, 3)])
 def test_a_users_loop_over_shuffled_items_reads_in_runs(ahead_bytes, most_reads, monkeypatch):
-    monkeypatch.setattr(picking, "AHEAD_BYTES", ahead_bytes)
+    monkeypatch.setattr(picked_items, "AHEAD_BYTES", ahead_bytes)
     blocks, reads = np.arange(100.0).repeat(100).reshape(5, 20, 100), Counter()
 
     class Counted:
