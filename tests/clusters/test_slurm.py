@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 
 import pytest
@@ -95,3 +96,27 @@ def test_a_sweep_outlasts_its_schedulers_job(node, assert_as_local):
     node.sweep("status", "toy.zarr", "--watch")
     wait_for_empty_queue(node)
     assert_as_local(sweep.open(node.folder / "toy.zarr"), node.folder / "toy.yaml")
+
+
+#: The `sweep` command, but its driver starts only after the scheduler's job has begun to hand over.
+LATE = """
+import pathlib, time
+from sweep.engine.runtime import driver
+
+def late(*arguments, hand_over=driver.hand_over):
+    (endpoint,) = pathlib.Path.home().glob(".local/**/endpoint.json")
+    while endpoint.read_text() != "null":
+        time.sleep(0.1)
+    time.sleep(1)  # Long enough for a job that did not wait to have gone.
+    hand_over(*arguments)
+
+driver.hand_over = late
+import sweep.__main__
+"""
+
+
+def test_a_run_that_arrives_during_a_handover_is_passed_on(node):
+    profile = node.write("slurm.yaml", **PROFILE, scheduler_walltime="00:00:04")
+    node.run(sys.executable, "-c", LATE, "run", node.gated_toy(), "--cluster", profile, "--detach")
+    node.wait_for(lambda: sum(name.endswith("-scheduler") for name in submitted(node)) > 1)
+    assert re.match("Run: (queued|starting|running)", node.sweep("status", "toy.zarr"))
