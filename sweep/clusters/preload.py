@@ -11,7 +11,7 @@ try:
     import sweep.engine.runtime.worker  # noqa: F401
 
     # numba loads most of its several hundred modules only when it first compiles a function.
-    numba.njit(lambda: 0)()
+    numba.njit(lambda number: number)(0)
 finally:
     # Otherwise a worker's first garbage collection would copy all the memory that workers share.
     gc.freeze()
