@@ -26,7 +26,7 @@ from sweep.results.shares import (
     grid_shares,
     marginal_means,
 )
-from sweep.results.surrogate import FEWEST_TRIALS, Factor, Settings
+from sweep.results.surrogate import FEWEST_TRIALS, MOST_FITTED, Factor, Settings
 
 #: A grid that lacks more of its scores than this is fitted, as scattered trials are.
 _MOST_MISSING = 0.25
@@ -238,6 +238,8 @@ def _as_trials(factors: list[Factor], codes: NDArray[np.intp], scores: Array) ->
             f"predicts held-out trials with R² = {r2:.2f}. Each parameter varies independently "
             "over its whole range. The 95% intervals are for these images only."
         )
+        if len(tried.means) > MOST_FITTED:
+            method += f" The fit used a random {MOST_FITTED:,} of the settings."
     else:
         method = (
             f"{too_few}, or none does. A fit to the {count:,} distinct trials does not predict "

@@ -29,7 +29,7 @@ _ENDS = 0.025, 0.975
 #: The settings at which the process is drawn, and the most values of a number among them.
 _DESIGN_POINTS, _STEPS = 512, 16
 #: A fit takes time as the cube of its settings, and tuning the kernel takes about 100 fits.
-_MOST_FITTED, _MOST_TUNED, _MOST_COLUMNS = 1500, 150, 128
+MOST_FITTED, _MOST_TUNED, _MOST_COLUMNS = 1500, 150, 128
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def fit(factors: Sequence[Factor], tried: Settings) -> Fit:
     from sklearn.model_selection import GroupKFold
 
     rng = np.random.default_rng(0)
-    rows = rng.permutation(len(tried.means))[:_MOST_FITTED]
+    rows = rng.permutation(len(tried.means))[:MOST_FITTED]
     places = [np.append(f.places(), np.nan)[tried.codes[rows, i]] for i, f in enumerate(factors)]
     inputs = _inputs(factors, places)
     centre, spread, trial = tried.means.mean(), tried.means.std() or 1, tried.trial[rows]
@@ -113,12 +113,11 @@ def fit(factors: Sequence[Factor], tried: Settings) -> Fit:
     design = _design(factors, rng)
     probes = _inputs(factors, _where_they_apply(design, places))
 
-    missed, missed_by_mean = np.empty((2, len(scores)))
+    predicted = np.empty_like(scores)
     draws, rough = [], []
     for train, test in GroupKFold(_FOLDS, shuffle=True, random_state=0).split(inputs, groups=trial):
         process = _fitted(inputs[train], scores[train], errors[train])
-        missed[test] = np.square(scores[test] - process.predict(inputs[test]))
-        missed_by_mean[test] = np.square(scores[test] - scores[train].mean())
+        predicted[test] = process.predict(inputs[test])
         # The draws use every trial, since a held-out one may be the only trial of its model.
         process.set_params(alpha=errors).fit(inputs, scores)
         mean, covariance = process.predict(probes, return_cov=True)
@@ -128,9 +127,9 @@ def fit(factors: Sequence[Factor], tried: Settings) -> Fit:
         draws.append(rng.multivariate_normal(mean, covariance, _DRAWS, method="cholesky"))
         rough.append(white * len(train) / rng.chisquare(len(train), _DRAWS))
 
-    r2 = 1 - missed.sum() / (missed_by_mean.sum() or np.nan)
-    gains = pd.Series(missed_by_mean - missed).groupby(trial).mean()
-    if not (r2 > 0 and stats.ttest_1samp(gains, 0, alternative="greater").pvalue < 0.05):
+    missed = np.square(scores - predicted)
+    r2 = 1 - missed.mean() / (scores.var() or np.nan)
+    if not (r2 > 0 and stats.pearsonr(scores, predicted, alternative="greater").pvalue < 0.01):
         return Fit(r2)
     surfaces = pd.DataFrame(centre + spread * np.concatenate(draws).T)
     noise = tried.noise * tried.freedom / rng.chisquare(tried.freedom, surfaces.shape[1])

@@ -176,10 +176,12 @@ def _sampled(name: str, body: Any, where: str, seed: int, whole: Collection[str]
     count = given.pop("n", None)
     # A parameter named `method` would be sampled from a list, so text names the sampling method.
     method = given.pop("method") if isinstance(given.get("method"), str) else "random"
-    if not isinstance(count, int) or count < 1 or not given or name in given:
+    if count is None or not given or name in given:
         raise SpecError(
             f"{where}: write `sample: {{DIMENSION: {{n: 50, PARAMETER: {{uniform: [1, 8]}}}}}}`."
         )
+    if type(count) is not int or count < 1:
+        raise SpecError(f"{where}.n: give a whole number above 0, without quotes, not {count!r}.")
     if method not in ("random", "tpe"):
         raise SpecError(f"{where}.method: {suggest(method, ['random', 'tpe'])}")
     _check_count(count, where)

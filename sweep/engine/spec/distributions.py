@@ -39,8 +39,8 @@ def read_distribution(given: Any, where: str, *, is_whole: bool = False) -> Dist
                     kind = _WHOLE.get(kind, kind) if is_whole else kind
                     return _checked(Interval(kind, low, high), where)
     raise SpecError(
-        f"{where}: give a list to choose from, or a range such as {{uniform: [1, 8]}}. The kinds "
-        f"of range are {', '.join(KINDS)}."
+        f"{where}: give a list to choose from, or a range such as {{uniform: [1, 8]}}, whose ends "
+        f"are numbers without quotes. The kinds of range are {', '.join(KINDS)}."
     )
 
 
