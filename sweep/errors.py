@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class SweepError(Exception):
-    """The message gives a cause and a remedy.
+    """The base class of rfsweep's errors. The message gives a cause and a remedy.
 
     Examples
     --------
@@ -26,7 +26,7 @@ class DataError(SweepError, ValueError):
 
     @classmethod
     def merged(cls, errors: Sequence["DataError"]) -> "DataError":
-        """One error that says all that these do."""
+        """Combine several errors into one error that holds all their messages."""
         return DataError("\n".join(dict.fromkeys(map(str, errors))))
 
 
@@ -35,7 +35,7 @@ class MissingDataError(DataError):
 
 
 class ModelChangedError(DataError):
-    """A model gives an image other features than it gave that image before."""
+    """A model gives different features for an image than it gave earlier."""
 
 
 class StoreError(SweepError):
@@ -60,7 +60,7 @@ def closest(word: object, known: Iterable[object]) -> str:
 
 
 def suggest(word: object, known: Iterable[object]) -> str:
-    """A sentence that offers the closest known name, or else lists them."""
+    """A sentence that suggests the closest known name, or else lists the known names."""
     names = [str(name) for name in known]
     if near := closest(word, names):
         return f"Did you mean {near!r}?"

@@ -9,7 +9,9 @@ import sweep
 from sweep.cli import options
 from sweep.errors import SpecError, suggest
 
-_rows = click.option("--rows", type=click.IntRange(1), help="The most to print of one table.")
+_rows = click.option(
+    "--rows", type=click.IntRange(1), help="The largest number of rows to print in one table."
+)
 _ROWS_IN_OVERVIEW = 16
 
 
@@ -43,17 +45,25 @@ def show(store: str, name: str | None, rows: int | None, **given: Any) -> None:
 @click.command()
 @click.argument("store")
 @click.argument("name", metavar="SWEEP")
-@click.option("--between", metavar="NAME=A,B", help="The values to compare; NAME alone is all.")
 @click.option(
-    "--against", nargs=2, metavar="STORE SWEEP", help="Or another result with the same test images."
+    "--between",
+    metavar="NAME=A,B",
+    help="The values of NAME to compare. NAME alone compares all its values.",
 )
-@click.option("--baseline", metavar="NAME", help="Or one of the sweep's `baselines`.")
+@click.option(
+    "--against",
+    nargs=2,
+    metavar="STORE SWEEP",
+    help="Compare with another result that has the same test images.",
+)
+@click.option("--baseline", metavar="NAME", help="Compare with one of the sweep's `baselines`.")
 @click.option(
     "--over",
     multiple=True,
     metavar="NAME",
-    help="Treat only this as a random sample: bank, split, subject, identity or image. By "
-    "default all of them are. Any other dimension, such as category, is added to the sample.",
+    help="Treat only this dimension as a random sample: bank, split, subject, identity or image. "
+    "By default all of them are. Any other dimension, such as category, is added to the "
+    "sample.",
 )
 @options.variable
 @options.where
@@ -85,13 +95,19 @@ def compare(
 
 @click.command()
 @click.argument("store")
-@click.option("--out", type=Path, metavar="DIR", help="Default: the store's name + -report, here.")
+@click.option(
+    "--out",
+    type=Path,
+    metavar="DIR",
+    help="The folder to write. Default: the store's name followed by -report, in this folder.",
+)
 @click.option(
     "--experiment",
     "experiments",
     multiple=True,
     metavar="FILE|MODULE:NAME",
-    help="Run this experiment's code, to draw its own figures. A plug-in does not need it.",
+    help="Run this experiment's code to draw its own figures. An installed plug-in does not need "
+    "this option.",
 )
 def report(store: str, out: Path | None, experiments: tuple[str, ...]) -> None:
     """Write one HTML page of a store's results, and each figure as PNG and SVG."""

@@ -1,4 +1,4 @@
-"""A store, a sweep, or the answer to a query, as `sweep show` prints it."""
+"""Format a store, a sweep or the answer to a query for `sweep show`."""
 
 from __future__ import annotations
 
@@ -64,7 +64,10 @@ def describe_sweep(results: Results, name: str, rows: int) -> Iterator[Renderabl
 
 
 def describe_answer(name: str, groups: Groups, limit: int) -> Iterator[RenderableType]:
-    """The first `limit` rows. All are read before any is shown, in case one is damaged."""
+    """A table of the first `limit` rows.
+
+    All these rows are read before any is shown, so that damage is reported before any output.
+    """
     datasets = list(groups.values())
     columns = tidy.header(datasets)
     rows = list(islice(tidy.rows(datasets, columns, _spelled, limit), limit))
@@ -82,7 +85,10 @@ def _spelled(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def summary_table(results: Results, names: Iterable[str], rows: int = 16) -> RenderableType:
-    """Each sweep's measures in about `rows` rows, or its arrays' shapes if it has none."""
+    """A table of about `rows` rows of each sweep's measures.
+
+    For a sweep with no measures, the table gives the shapes of its arrays.
+    """
     parts: list[RenderableType] = []
     for name in names:
         groups = grouped.open_groups(results, name)
@@ -117,5 +123,5 @@ def heading(name: str, attrs: dict[str, Any]) -> Text:
 
 
 def note(text: str) -> Text:
-    """A line under a table, if there is one, and a gap."""
+    """A dim line of text to print under a table, followed by a blank line."""
     return Text(printable(f"{text}\n" if text else ""), "dim")

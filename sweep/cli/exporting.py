@@ -47,8 +47,8 @@ def export(
     if name is None:
         if query or suffix != ".zarr":
             raise SpecError(
-                "name a sweep after the store; all of them go only whole, to a .zarr. "
-                + suggest("", results)
+                "name a sweep after the store; without a name, the whole store is exported, "
+                "which needs a .zarr and no selection. " + suggest("", results)
             )
         left_out = export_results(results, out, force=force, also=also)
         written = ", ".join(left_out)

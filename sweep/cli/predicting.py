@@ -20,9 +20,11 @@ _skip = click.option("--skip-bad-images", is_flag=True, help="Leave out unreadab
     "source",
     nargs=2,
     metavar="STORE SWEEP",
-    help="Take this sweep's settings, or its choice.",
+    help="Use this sweep's settings, or the settings that it selected.",
 )
-@click.option("--where", multiple=True, metavar="NAME=VALUE", help="Leave that sweep one setting.")
+@click.option(
+    "--where", multiple=True, metavar="NAME=VALUE", help="Pick one of that sweep's settings."
+)
 @click.option("--trust", is_flag=True, help="Let that sweep run the Python code that it names.")
 @options.settings("A parameter of `categorization` or of its model, as in features=gabor.")
 @options.data
@@ -53,7 +55,7 @@ def fit(images: str, out: Path, force: bool, overrides: dict[str, Any], **given:
     "--evidence",
     type=Path,
     metavar="FOLDER",
-    help="Draw where in each image the decision came from.",
+    help="Draw maps that show which parts of each image drove the decision.",
 )
 @click.option("--trust", is_flag=True, help="Let MODEL run the Python code that it names.")
 @options.data
@@ -88,4 +90,4 @@ def predict(
             images, data=given["data"], skip_bad=given["skip_bad_images"]
         )
         draw_evidence(result, found.entries, evidence)
-        click.echo(printable(f"Drew their evidence in {evidence}"))
+        click.echo(printable(f"Drew the maps of evidence in {evidence}"))

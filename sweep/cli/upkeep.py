@@ -11,20 +11,23 @@ from sweep.errors import DamageError
 @click.command()
 @click.argument("store")
 def verify(store: str) -> None:
-    """Check every object in a store, and remove the damaged. Exits non-zero if there are any."""
+    """Check every object in a store, and remove damaged objects.
+
+    The exit status is non-zero if any object was damaged.
+    """
     from sweep.cli.terminal import console, table
     from sweep.engine.store.objects import Store
     from sweep.engine.store.verify import find_damage, remove_damage
 
     target = Store.existing(store)
-    # Shown first, since a store that is read-only can be checked but not repaired.
+    # Show the damage before repairing it, since a read-only store can be checked but not repaired.
     if found := find_damage(target):
         console().print(table(["object", "path", "fault"], found, left=3))
     if damage := remove_damage(target, found):
         raise DamageError(
-            f"{len(damage):,} damaged or absent in {target}; what could not be read has been "
-            "removed. Run the pipeline again to make only these. To drop a result that you no "
-            "longer want, use `sweep remove`."
+            f"{len(damage):,} damaged or absent in {target}. The objects that could not be read "
+            "have been removed. Run the pipeline again to recompute only those objects. To drop "
+            "a result that you no longer want, use `sweep remove`."
         )
     click.echo(f"{target} is sound.")
 
@@ -49,13 +52,20 @@ def clean(store: str, everything: bool, dry_run: bool) -> None:
         if rows:
             console().print(table(["to free", "objects", "size"], sorted(rows)))
         if rows and everything:
-            click.echo("Without these, extending or resuming a sweep computes all its points.")
+            click.echo(
+                "Without these intermediates, extending or resuming a sweep recomputes all its "
+                "points."
+            )
 
     freed = cleaning.clean(store, everything=everything, dry_run=dry_run, announce=announce)
     if freed:
         click.echo(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}.")
     else:
-        hint = "" if everything else " With --all, what results were made from goes too."
+        hint = (
+            ""
+            if everything
+            else " With --all, the intermediates of finished results are freed too."
+        )
         click.echo(f"Nothing to free.{hint}")
 
 
@@ -63,7 +73,7 @@ def clean(store: str, everything: bool, dry_run: bool) -> None:
 @click.argument("store")
 @click.argument("name", metavar="SWEEP")
 def remove(store: str, name: str) -> None:
-    """Delete the result of one SWEEP. A result that you have changed is set aside instead."""
+    """Delete the result of one SWEEP. A result that you have edited is set aside, not deleted."""
     if place := sweep.remove(store, name):
         click.echo(f"{name} was no longer as rfsweep wrote it, so it is kept as the group {place}.")
     click.echo(f"Removed {name}. `sweep clean` frees the blocks that only this sweep used.")

@@ -1,4 +1,4 @@
-"""Which columns of a user's file are measurements, and not names, counters or labels.
+"""Tell a file's columns of measurements from its columns of names, counters or labels.
 
 A column with fractions is a measurement, whatever its header. A column of whole numbers is judged
 by its header and by its values. Where these leave a doubt, the user is asked.
@@ -25,7 +25,8 @@ _DESCRIPTIONS = re.compile(
 _DOUBTFUL = re.compile(
     r"x|y|nr|no|num|number|code|target|run|block|item|object|.*(id|idx|index|label|class|order)"
 )
-#: An array with no headers is searched only this far from its edges, where columns get added.
+#: In an array with no headers, only this many columns at each edge are checked, since that is where
+#: people add counters and labels.
 _EDGE = 3
 
 
@@ -35,12 +36,12 @@ def unnamed(place: int) -> str:
 
 
 def names_images(header: str) -> bool:
-    """Whether a header, or a variable in any struct or group, says that it names the images."""
+    """Whether a header or a variable's name, such as `data.image`, marks a list of image names."""
     return any(_NAMES.fullmatch(_word(own)) for own in (header, re.split("[./]", header)[-1]))
 
 
 def describes_rows(header: str) -> bool:
-    """Whether whole numbers under this header are certainly no measurements."""
+    """Whether this header shows that a column of whole numbers is not a measurement."""
     # R's readr calls a first column with no header `...1`.
     return header == "...1" or names_images(header) or bool(_DESCRIPTIONS.fullmatch(_word(header)))
 
@@ -48,7 +49,7 @@ def describes_rows(header: str) -> bool:
 def is_whole(values: NDArray[Any]) -> bool:
     if values.dtype.kind != "f":
         return True
-    # Past its precision every float is whole, which says nothing.
+    # Beyond its precision every float is a whole number, so such values are no evidence.
     is_exact = abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1)
     return bool((is_exact & (np.trunc(values) == values) | ~np.isfinite(values)).all())
 
@@ -59,7 +60,7 @@ def counts_up(cells: Sequence[str]) -> bool:
 
 
 def is_varied(cells: Sequence[str]) -> bool:
-    """Whether a list says anything about the rows: it neither repeats one value nor counts them."""
+    """Whether a list is informative, which means that it is neither constant nor a row counter."""
     return len(set(cells)) > 1 and not counts_up(cells)
 
 
@@ -72,7 +73,9 @@ def grouping(values: Sequence[Any]) -> list[int]:
 def suspects(
     values: NDArray[Any], headers: Sequence[str], labellings: Sequence[Sequence[str]]
 ) -> Iterator[tuple[int, str]]:
-    """The columns that may be no measurements, each with the doubt, or with "" if there is none.
+    """Yield the position of each column that may not be a measurement, and the reason.
+
+    The reason is "" if the column is certainly not a measurement.
 
     `labellings` are the rows' classes, conditions and the like, as far as they are known.
     """

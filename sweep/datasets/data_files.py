@@ -1,4 +1,4 @@
-"""A user's data files as stages: keyed by their content, and brought to the workers."""
+"""Send a user's data files to the workers, as stages that are keyed by the files' content."""
 
 import hashlib
 import io
@@ -30,10 +30,10 @@ class Upload(NamedTuple):
 
 
 def data_file(path: str | os.PathLike[str], context: Context) -> Node:
-    """A file as the argument of a stage, which receives it open for reading, in binary.
+    """Pass a file to a stage. The stage receives the file open for reading in binary mode.
 
-    The file's content is part of the key, so an edit is noticed. It travels through the store, so
-    only the submitting machine needs it.
+    The file's content is part of the key, so an edit is noticed. The file travels through the
+    store, so only the submitting machine needs it.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ def upload(path: str | os.PathLike[str], context: Context) -> Upload:
 
 @contextmanager
 def unpacked(contents: Contents) -> Iterator[Path]:
-    """The path of a copy of the file or folder, for as long as the block lasts."""
+    """Write the file or folder to a temporary path, which lasts until the `with` block ends."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, data in contents.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,8 @@ def opened(contents: Contents) -> io.BytesIO:
 
 
 def _upload(given: str, base: Path) -> Upload:
-    # Not resolved: a cache of weights links names such as model.safetensors to nameless blobs.
+    # Links are not resolved, because a cache of weights links names such as model.safetensors to
+    # files that are named only by a hash.
     root, size = (base / Path(given).expanduser()).absolute(), 0
     files: dict[str, tuple[str, str]] = {}
     for path in root.rglob("*") if root.is_dir() else [root]:

@@ -1,6 +1,6 @@
-"""Folds and jackknife sets of images that need no class.
+"""Divide images into folds and jackknife sets. The images need no class labels.
 
-A group, or the copies of one file, always stay together.
+The images of one group always stay together, and so do copies of one file.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ JACKKNIFE_SETS = 50
 
 
 class Fold(NamedTuple):
-    """Rows of the set, ascending."""
+    """The rows of the image set that train and that test, in ascending order."""
 
     train: tuple[int, ...]
     test: tuple[int, ...]
@@ -45,16 +45,20 @@ def image_groups(source: ImageSet) -> IntArray:
 
 
 def jackknife_sets(source: ImageSet, most: int = JACKKNIFE_SETS) -> IntArray:
-    """The set of each image. It depends on the images alone, so that all scores are paired."""
+    """Assign each image to a jackknife set.
+
+    The assignment depends only on the images, so the scores of different models are paired.
+    """
     groups = image_groups(source)
-    # Marked test images are dealt first, or every fifth image would fill only ten of the sets.
+    # Images marked as `test` are dealt out first. Otherwise, if every fifth image were a test
+    # image, the test images would fill only ten of the 50 sets.
     trains = np.array([entry.split != "test" for entry in source.entries])
     sets: IntArray = np.unique(groups + len(groups) * trains, return_inverse=True)[1] % most
     return sets
 
 
 def jackknifed(scores: dict[str, Variable], training: str = "") -> dict[str, Variable]:
-    """Declare each score with its pseudo-values. `training` is that of `sweep.Items`."""
+    """Declare a variable of pseudo-values for each score. `training` goes to `sweep.Items`."""
     variables = {}
     for name, score in scores.items():
         variables[name] = replace(score, items=Items(f"{name}_jackknife", training=training))
@@ -67,10 +71,11 @@ def jackknifed(scores: dict[str, Variable], training: str = "") -> dict[str, Var
 def cut_folds(
     source: ImageSet, rows: Sequence[int], count: int, stream: tuple[int, ...] | None = None
 ) -> list[Fold]:
-    """Cut `rows` into `count` runs of about one length, in order or shuffled by `stream`.
+    """Cut `rows` into `count` folds of about equal size.
 
-    In order, a fold takes one run from each class. `stream` is a seed and any further numbers.
-    If the set marks some of the rows for testing, that is the only fold.
+    Without `stream`, each fold takes a run of consecutive images from each class. With `stream`,
+    which is a seed and any further numbers, the images are shuffled. If the set marks some rows for
+    testing, those rows are the only fold.
     """
     chosen, groups = np.array(rows), image_groups(source)[list(rows)]
     is_test = np.array([source.entries[row].split == "test" for row in rows])

@@ -1,4 +1,4 @@
-"""Files of responses, RDMs or features: the array that is meant, and the lists that describe it."""
+"""Open a file of responses, RDMs or features, and find its array and the lists beside it."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -36,7 +36,7 @@ _USUAL_FILLS = re.compile(r"-?(99+(\.9+)?|3276[78]|65535|214748364[78]|.*e\+[23]
 class NumberFile:
     """An open file. A table is the array `table`, along the dimensions `rows` and `columns`."""
 
-    #: As the user wrote it.
+    #: The file's name as the user wrote it, with any choices.
     name: str
     path: Path
     choices: dict[str, str]
@@ -56,7 +56,7 @@ class NumberFile:
         return _split(self.choices.get(choice, ""))
 
     def variable(self, candidates: Collection[str], known: Collection[str]) -> str:
-        """The one that the user chose among `known`, or else the only one of `candidates`."""
+        """The variable that the user chose from `known`, or else the only one in `candidates`."""
         chosen = self.choices.get("variable")
         if chosen:
             # A struct or a group stands for its contents.
@@ -115,7 +115,7 @@ class NumberFile:
                     yield key, values.ravel()
 
     def _unpacked(self, key: str, values: NDArray[Any]) -> NDArray[Any]:
-        """The numbers that were meant: scaled as the file says, with NaN for absent ones."""
+        """Apply the file's scale and offset, and put NaN for missing values."""
         stated = self.contents.attributes
         packing = {
             n: stated[f"{key}/{n}"].squeeze()[()] for n in _PACKING if f"{key}/{n}" in stated
@@ -128,7 +128,10 @@ class NumberFile:
         return values if values.dtype == object else self.without_fill(values)
 
     def without_fill(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Put NaN for the value that marks an absent one, and ask about any value that might."""
+        """Replace the marker of missing values with NaN.
+
+        Raise if another value, such as -999, looks like an undeclared marker.
+        """
         if not values.size:
             raise self.error("holds an empty array. Check the variable.")
         chosen = self.choices.get("missing")
@@ -138,7 +141,8 @@ class NumberFile:
             fill = float(chosen or _NETCDF_FILL)
         except ValueError:
             raise self.error(f"cannot have missing={chosen}. Give a number, or none.") from None
-        # A message gives ten digits of the value, and single precision keeps seven.
+        # Match with a tolerance: the error message prints ten digits of the marker, but single
+        # precision keeps only seven.
         low, high = sorted(np.array([1 - 1e-7, 1 + 1e-7]) * fill)
         if (is_fill := (values >= low) & (values <= high)).any():
             values = np.where(is_fill, np.nan, values)
@@ -154,7 +158,10 @@ class NumberFile:
 
 
 def open_number_file(name: str, context: Context, choices: Collection[str] = ()) -> NumberFile:
-    """Open `PATH` or `SET/FILE`. After a colon may come the usual choices, or some of `choices`."""
+    """Open `PATH` or `SET/FILE`, with any choices after a colon.
+
+    `choices` names the choices that the caller accepts in addition to the usual ones.
+    """
     path, chosen = split_choices(context.base / Path(name).expanduser())
     known, _, file = split_choices(Path(name))[0].as_posix().partition("/")
     if file and (known in context.data or (known in NAMED_SETS and not path.exists())):

@@ -1,4 +1,4 @@
-"""Tables of numbers: where the header is, how numbers are spelled, and which columns hold them."""
+"""Read tables of numbers, detecting the header, the number format and the numeric columns."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ _MARKS = {"point": (".", ","), "comma": (",", ".")}
 class NumberTable(NamedTuple):
     #: (row, column)
     values: NDArray[np.float64]
-    #: One for each column of `values`. A column that has none is `column1`, `column2`...
+    #: A header for each column of `values`. Missing headers become `column1`, `column2`...
     headers: list[str]
     #: The columns that describe the rows, by header.
     lists: dict[str, list[str]]
@@ -41,7 +41,7 @@ def read_number_table(
     aside: Collection[str],
     kept: Collection[str],
 ) -> NumberTable:
-    """Read a table. The columns in `aside` are no measurements, and those in `kept` are."""
+    """Read a table. Columns in `aside` are never measurements, and columns in `kept` always are."""
     import pandas as pd
 
     headers, columns = _columns([cells for _, cells in read_rows(path, sheet)], path)
@@ -134,7 +134,10 @@ def _is_title(row: list[str], width: int) -> bool:
 
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool:
-    """Whether a row has a word above a number, or else whole numbers that identify the columns."""
+    """Whether the first row is a header.
+
+    It is a header if it has a word above a number, or whole numbers that identify the columns.
+    """
     if any(_is_word(top) and not _is_word(cell) for top, cell in zip(first, body[0], strict=True)):
         return True
     numbers = [cell for cell in first if cell and not _is_word(cell)]
@@ -151,7 +154,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _decimal_mark(columns: Sequence[Sequence[str]], chosen: str | None, is_typed: bool) -> str:
-    """`point` or `comma`, whichever alone makes sense of every number.
+    """The decimal mark, `point` or `comma`. Raise if the numbers fit neither or are ambiguous.
 
     `is_typed` says that the numbers were stored as numbers, so that their points are decimal.
     """

@@ -1,4 +1,4 @@
-"""Measured RDMs, out of the files that people keep them in."""
+"""Load measured RDMs from the usual file layouts."""
 
 import re
 from collections import defaultdict
@@ -87,7 +87,7 @@ def _names(file: NumberFile, images: ImageBlocks, shape: tuple[int, ...]) -> lis
 
 
 def _with_blank_edges(values: NDArray[Any], count: int) -> NDArray[Any]:
-    """A triangle without its diagonal has a blank row and column, which a table does not keep."""
+    """Restore the blank row and column that a table drops from a triangle without its diagonal."""
     if values.shape in ((count - 1, count - 1), (count - 1, count)) and count > 3:
         filled = ~np.isnan(values)
         if not np.tril(filled).any():
@@ -100,7 +100,10 @@ def _with_blank_edges(values: NDArray[Any], count: int) -> NDArray[Any]:
 def _vectors_of_pairs(
     file: NumberFile, images: ImageBlocks, stack: FloatArray, dim: str
 ) -> tuple[FloatArray, NDArray[Any]]:
-    """The vectors that are subjects' RDMs, by the rule for columns, and those subjects."""
+    """Keep the vectors that are subjects' RDMs, and return them with the subjects' labels.
+
+    Vectors of names or counters are dropped by the same rule as the columns of a table.
+    """
     columns, subjects, lists = measured_columns(file, images, stack.T, dim, {})
     listed = [key for key, own in {**lists, **file.lists(len(columns))}.items() if is_varied(own)]
     if listed and file.choices.get("pairs") is None:
@@ -113,7 +116,10 @@ def _vectors_of_pairs(
 
 
 def _check_subjects(file: NumberFile, squares: FloatArray, dim: str, end: str) -> None:
-    """Ask if the RDMs may be one subject's, since the statistics take them as independent."""
+    """Raise if the RDMs may all come from one subject.
+
+    The statistics treat the RDMs as independent, so the user must confirm that they are.
+    """
     if (chosen := file.choices.get("subjects")) not in (None, end):
         raise file.error(f"cannot have subjects={chosen}, since its RDMs lie along the {end} axis.")
     if chosen or len(squares) == 1:
@@ -132,7 +138,7 @@ def _check_subjects(file: NumberFile, squares: FloatArray, dim: str, end: str) -
 
 
 def _is_series(squares: FloatArray) -> bool:
-    """Whether neighbouring RDMs are more alike than in each of 2,000 random orders of them."""
+    """Whether adjacent RDMs are more alike in this order than in all of 2,000 random orders."""
     pairs = np.ma.masked_invalid(squares[:, *np.triu_indices(squares.shape[1], 1)])
     scores = ((pairs.T - pairs.mean(axis=1)) / pairs.std(axis=1)).filled(0)
     likeness = scores.T @ scores
@@ -184,7 +190,10 @@ def _stacked(file: NumberFile, key: str) -> tuple[FloatArray, NDArray[Any]]:
 def _stack(
     file: NumberFile, values: FloatArray, count: int, is_stacked: bool
 ) -> tuple[FloatArray, int]:
-    """Squares or vectors of pairs, with subjects first; and the axis that the subjects were on."""
+    """Put the subjects first in an array of square RDMs or of vectors of pairs.
+
+    Also returns the axis on which the subjects were.
+    """
     choice = "last" if is_stacked else file.choices.get("axis")
     found = {}
     for own in (count, count), (_pairs(count),):
@@ -236,7 +245,7 @@ def _unfolded(file: NumberFile, triangles: FloatArray, count: int, is_pdist: boo
 def _named(
     file: NumberFile, squares: FloatArray, names: NDArray[Any], chosen: str
 ) -> tuple[FloatArray, NDArray[Any]]:
-    """The RDMs whose name is `chosen`, or has it as a part between bars."""
+    """The RDMs whose name is `chosen`, or contains it between bars, as `hIT | BE` has `hIT`."""
     parts = [[own, *map(str.strip, own.split("|"))] for own in map(str, names)]
     if not any(kept := [chosen in own for own in parts]):
         raise file.error(f"has no RDM named {chosen!r}. {suggest(chosen, names)}")
@@ -244,7 +253,7 @@ def _named(
 
 
 def _symmetric(file: NumberFile, square: FloatArray) -> FloatArray:
-    """A whole RDM, of which the file may give only one triangle."""
+    """Check a square RDM, and fill in its other triangle if the file gives only one."""
     if np.isinf(square).any():
         raise file.error("has infinite values. Write NaN for a pair that was not measured.")
     pairs = np.triu_indices(len(square), 1)

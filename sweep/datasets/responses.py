@@ -1,4 +1,4 @@
-"""Responses of voxels or neurons to each image, in shards of units."""
+"""Load the responses of voxels or neurons to each image, split into shards of units."""
 
 import re
 from collections import defaultdict
@@ -23,14 +23,14 @@ from sweep.engine.graph.stages import Nodes
 from sweep.vision.arrays import FloatArray
 
 _SHARD_VALUES = 2**23
-#: Lists that may differ between the trials of one image.
+#: The names of lists that may differ between the trials of one image.
 _OF_TRIALS = re.compile(r"trial|rep|run|sess|block|day|date|time|order|onset", re.I)
 
 
 class Responses(NamedTuple):
     #: Each value is (image, unit), in the set's order: the mean over any trials.
     shards: Nodes
-    #: Each value is (image, unit, trial). There are none without repeated trials.
+    #: Each value is (image, unit, trial). This is empty if the file has no repeated trials.
     trials: Nodes
     #: The images to which any unit has a response.
     rows: tuple[int, ...]
@@ -75,7 +75,10 @@ def _trial_means(trials: FloatArray) -> FloatArray:
 
 
 def _with_trials(file: NumberFile, found: Measurements) -> tuple[NDArray[Any], NDArray[Any]]:
-    """(image, unit, trial), with one trial if the file has no such axis; and the units' labels."""
+    """The responses as (image, unit, trial), and the units' labels.
+
+    A file with no axis of trials gives one trial.
+    """
     values, axes = found.values, found.axes
     shape = tuple(values.shape[axes.index(axis)] for axis in range(len(axes)))
     if values.ndim > 3:
@@ -91,7 +94,7 @@ def _with_trials(file: NumberFile, found: Measurements) -> tuple[NDArray[Any], N
 
 
 def _is_padded(values: NDArray[Any], axis: int) -> bool:
-    """Whether NaN fills up `axis` by an amount that depends on the image, as with absent trials."""
+    """Whether `axis` ends in a run of NaN whose length varies by image, as missing trials do."""
     absent = np.isnan(np.moveaxis(values, axis, 1))
     trails = (absent[:, 1:] >= absent[:, :-1]).all()
     return bool(trails and len(np.unique(absent.all(axis=2).sum(axis=1))) > 2)
@@ -100,7 +103,10 @@ def _is_padded(values: NDArray[Any], axis: int) -> bool:
 def _repeats_as_trials(
     file: NumberFile, values: NDArray[Any], names: list[str], lists: Lists
 ) -> tuple[FloatArray, list[str]]:
-    """Rows that name one image are its trials, unless another list suggests that they are not."""
+    """Treat rows that name the same image as trials of that image.
+
+    Raise if another list in the file suggests that the rows are not trials.
+    """
     for key, cells in lists.items():
         # A list with a different value in every row only counts the rows.
         differs = len(set(zip(names, cells, strict=True))) > len(set(names))

@@ -1,7 +1,8 @@
 """Match the rows of a user's file to images. Responses, RDMs and features all follow one rule.
 
-A list in the file that names the images gives each image its row. Rows go by position only if
-nothing else in the file could name them. In any other case the user is asked.
+If the file has a list of image names, that list assigns each image its row. Rows are matched by
+position only if nothing in the file could be such a list. In any other case an error asks the user
+to say which is meant.
 """
 
 import re
@@ -44,12 +45,12 @@ class Measurements(NamedTuple):
     """A file's array, with the axis of images first. Its rows are still in the file's order."""
 
     values: NDArray[Any]
-    #: Which axis of the file's array each axis was, and what the file calls it.
+    #: For each axis of `values`, its position in the file's array and its name in the file.
     axes: list[int]
     dims: list[str]
-    #: The image that each row names, or None if the rows go by position.
+    #: The image that each row names, or None if the rows are matched by position.
     names: list[str] | None
-    #: All that describes the rows.
+    #: Every list in the file that describes the rows.
     lists: Lists
     #: The labels of the second axis, if there are only two axes.
     columns: NDArray[Any]
@@ -104,7 +105,11 @@ def choose_axis(
     fitting: set[int],
     evident: set[int],
 ) -> int:
-    """The axis that the user chose, or else the only `fitting` one, or the only `evident` one."""
+    """Decide which axis counts `what`, or raise an error that asks the user.
+
+    The user's choice comes first. Otherwise the axis must be the only one in `fitting`, or the only
+    one in both `fitting` and `evident`.
+    """
     places = {"first": 0} | ({"middle": 1} if len(shape) == 3 else {}) | {"last": len(shape) - 1}
     if (chosen := file.choices.get(choice)) and chosen not in places:
         raise file.error(f"cannot have {choice}={chosen}. {suggest(chosen, places)}")
@@ -126,7 +131,10 @@ def choose_axis(
 def measured_columns(
     file: NumberFile, images: ImageBlocks, values: NDArray[Any], dim: str, lists: Lists
 ) -> tuple[NDArray[Any], NDArray[Any], Lists]:
-    """The columns that are measurements, their labels, and `lists` with the other columns added."""
+    """Separate the measurements from the columns that describe the rows.
+
+    Returns the measurements, their column labels, and `lists` with the other columns added.
+    """
     labels, lists = file.labels(values.shape[1], dim), dict(lists)
     is_text = labels.dtype.kind == "U"
     headers = labels.tolist() if is_text else list(map(unnamed, range(len(labels))))
@@ -182,7 +190,10 @@ def find_names(file: NumberFile, images: ImageBlocks, lists: Lists) -> list[str]
 
 
 def check_position(file: NumberFile, images: ImageBlocks, count: int, lists: Lists) -> None:
-    """Ask, unless nothing in the file could name its `count` rows or show them to be shuffled."""
+    """Raise unless it is safe to match the file's `count` rows to the images by position.
+
+    It is safe if nothing in the file could name the rows or show that they are shuffled.
+    """
     if file.choices.get("names") == "none":
         return
     for doubt in _doubts(file, images, count, lists):
@@ -219,7 +230,7 @@ def match_rows(file: NumberFile, images: ImageBlocks, names: Sequence[str] | Non
 
 
 def in_single_precision(values: NDArray[Any], axis: tuple[int, ...] | None) -> NDArray[np.float32]:
-    """As float32, scaled by a power of two if the squares would otherwise leave its range.
+    """Convert to float32, scaling by a power of two if squares would overflow or underflow.
 
     The values along `axis` share one scale. Such scaling is exact, and changes no correlation.
     """
@@ -248,7 +259,7 @@ def from_submitter(local: _Local) -> NDArray[Any]:
 
 
 def _naming_lists(file: NumberFile, images: ImageBlocks, lists: Lists) -> Lists:
-    """The list that the user chose, or else those that evidently name images."""
+    """The list of names that the user chose, or else every list that clearly names images."""
     if not (chosen := file.listed("names")):
         return {
             key: cells
@@ -269,7 +280,11 @@ def _naming_lists(file: NumberFile, images: ImageBlocks, lists: Lists) -> Lists:
 
 
 def _evidently_names(images: ImageBlocks, key: str, cells: list[str]) -> bool:
-    """Text names images if any of it does. Numbers must name them all, and not by coincidence."""
+    """Whether a list clearly holds the names of images.
+
+    A list of text does if any entry matches an image. A list of numbers must match every image, and
+    must not be a plain counter that matches by coincidence.
+    """
     if words := [cell for cell in cells if cell and not cell.isdecimal()]:
         return any(_candidates(images.whole.entries, words).values())
     is_counter = counts_up(sorted(cells, key=lambda cell: (len(cell), cell)))
@@ -296,7 +311,7 @@ def _doubts(file: NumberFile, images: ImageBlocks, count: int, lists: Lists) -> 
         is_alike = any(sorted(np.bincount(own)) == sorted(np.bincount(g)) for g in groupings)
         if is_alike and own not in groupings:
             yield f"lists {shown(key)}, which could be the images' classes in another order."
-        # A counter fits the images 1.png of several folders by chance.
+        # A row counter can match by chance when several folders each hold 1.png, 2.png...
         by_image = (
             _rows_by_image(images, cells) if counts_up(cells) else _candidates(entries, cells)
         )
@@ -340,7 +355,7 @@ def _rows_by_image(images: ImageBlocks, names: Sequence[str]) -> dict[str, list[
 
 
 def _candidates(entries: Sequence[Entry], names: Sequence[str]) -> dict[str, list[int]]:
-    """Rows by image. Two paths match if one ends in the other.
+    """For each image, the rows whose names match it. Two paths match if one ends in the other.
 
     A row may omit the suffix, and the zeros before a name that is a number.
     """

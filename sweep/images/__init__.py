@@ -1,4 +1,4 @@
-"""Folders, tables, stacks, arrays and named sets to labelled images.
+"""Read labelled images from folders, tables, stacks, arrays and named sets.
 
 `open_images` lists and hashes a set; `decode` turns one of its entries into pixels.
 """

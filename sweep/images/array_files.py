@@ -1,4 +1,6 @@
-"""Named arrays out of NumPy, MATLAB, HDF5 and NetCDF files. Nothing is unpickled or squeezed.
+"""Read named arrays from NumPy, MATLAB, HDF5 and NetCDF files.
+
+Nothing is unpickled, and axes of length 1 are kept.
 
 A header may claim any size, so each array's size is counted against a limit before it is read.
 """
@@ -21,7 +23,7 @@ from sweep.errors import DataError
 from sweep.images.files import Unusable, check_length
 from sweep.images.limits import MAX_ARRAY_BYTES
 
-#: How to save a file of each kind that can be read.
+#: For each kind of file that can be read, the tool that writes it. Error messages name it.
 ARRAY_SUFFIXES = {
     ".npy": "numpy.save",
     ".npz": "numpy.savez",
@@ -42,14 +44,14 @@ _MAT_COMPRESSED, _MAT_HEADER_BYTES = 15, 128
 
 @dataclass
 class ArrayFile:
-    """What a file holds.
+    """The arrays and attributes that were read from one file.
 
-    Keys are `variable`, `struct.field` or `group/dataset`; that of a .npy file is its stem. Text
-    comes as arrays of str. A MATLAB cell, or a field of an array of structs, keeps its shape, and
-    is an object array of arrays unless all its elements are text.
+    Keys are `variable`, `struct.field` or `group/dataset`; the key of a .npy file is the file's
+    stem. Text comes as arrays of str. A MATLAB cell, or a field of an array of structs, keeps its
+    shape, and is an object array of arrays unless all its elements are text.
     """
 
-    #: Only these variables, structs or groups are read. If there are none, all are read.
+    #: Only these variables, structs or groups are read. If this is empty, everything is read.
     names: Collection[str] = ()
     limit: int = MAX_ARRAY_BYTES
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -94,7 +96,7 @@ def is_within(key: str, name: str) -> bool:
 def read_arrays(
     path: Path, names: Collection[str] = (), limit: int = MAX_ARRAY_BYTES
 ) -> dict[str, NDArray[Any]]:
-    """The arrays in a file, or those that are named. Every one of them must be readable."""
+    """Read the arrays in `names`, or all of a file's arrays. Raise if any array is unreadable."""
     found = read_array_file(path, names, limit)
     for key, cause in found.unread.items():
         raise DataError(f"{path}: {key} {cause}")
@@ -104,7 +106,7 @@ def read_arrays(
 def read_array_file(
     path: Path, names: Collection[str] = (), limit: int = MAX_ARRAY_BYTES
 ) -> ArrayFile:
-    """All that a file holds, or the named variables, structs or groups."""
+    """Read the variables, structs or groups in `names`, or else everything in the file."""
     suffix, found = path.suffix.lower(), ArrayFile(names, limit)
     try:
         if suffix not in _WRITERS:
@@ -122,8 +124,10 @@ def read_array_file(
     except PermissionError as error:
         raise DataError(f"{path}: cannot be read. Check its permissions.") from error
     except MemoryError:
-        raise DataError(f"{path}: does not fit in memory, or is damaged. Save less.") from None
-    except Exception as error:  # Damage surfaces from these parsers as almost any type.
+        raise DataError(
+            f"{path}: does not fit in memory, or is damaged. Save a smaller array."
+        ) from None
+    except Exception as error:  # These parsers raise almost any exception for a damaged file.
         raise DataError(
             f"{path}: is damaged, or is not a {suffix} file of real numeric arrays. "
             f"Save it again with {_WRITERS[suffix]}."
@@ -163,7 +167,8 @@ def _read_mat_5(path: Path, found: ArrayFile) -> None:
         if not name or (wanted and name not in (*wanted, "None")):
             continue
         found.spend(_mat_bytes(part, name))
-        # MATLAB stores whole doubles as bytes. `mat_dtype` undoes that, but drops imaginary parts.
+        # MATLAB stores doubles that are whole numbers as small integers. `mat_dtype` converts them
+        # back, but it also drops imaginary parts, so that warning is made an error.
         with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
             variables = matlab.loadmat(part, mat_dtype=True)
         for key, value in variables.items():
@@ -174,7 +179,7 @@ def _read_mat_5(path: Path, found: ArrayFile) -> None:
 
 
 def _mat_bytes(part: BytesIO, name: str) -> int:
-    """The size of the one variable in a .mat file, once it is inflated and has its own type."""
+    """The size of a .mat file's only variable, after decompression and conversion to its type."""
     from scipy.io import whosmat
 
     content = part.getbuffer()
@@ -193,7 +198,8 @@ def _mat_bytes(part: BytesIO, name: str) -> int:
 def _read_netcdf_3(path: Path, found: ArrayFile) -> None:
     import xarray as xr
 
-    # This format has no compression, and SciPy maps the file, so no array is larger than the file.
+    # NetCDF 3 has no compression, and SciPy memory-maps the file, so no array is larger than the
+    # file.
     found.spend(path.stat().st_size)
     dataset = xr.load_dataset(path, engine="scipy", mask_and_scale=False, decode_times=False)
     found.add_attributes("", dataset.attrs)
@@ -249,7 +255,8 @@ def _read_hdf5(path: Path, found: ArrayFile) -> None:
                 continue
             if key in found.arrays and node.shape:
                 found.dims[key] = tuple(_axis_name(node, axis) for axis in node.dims)
-                # The fill value is 0 unless one was set. Bytes have none to spare, as in NetCDF.
+                # HDF5's fill value is 0 unless the writer set another. As in NetCDF, one-byte types
+                # have no fill value, because all 256 values may be data.
                 if node.dtype.kind in "iuf" and node.dtype.itemsize > 1 and node.fillvalue:
                     found.add_attributes(key, {"_FillValue": node.fillvalue})
             found.add_attributes(key, {k: v for k, v in node.attrs.items() if "_LIST" not in k})
@@ -268,7 +275,10 @@ def _is_plain(values: Any) -> bool:
 
 
 def _text_if_possible(values: NDArray[Any] | bytes) -> NDArray[Any]:
-    """Byte strings, and cells with one string in each element however deep, as an array of str."""
+    """Convert byte strings, and MATLAB cells of single strings, to an array of str.
+
+    The strings may be nested to any depth. Other values are returned unchanged.
+    """
     values = np.asarray(values)
     if values.dtype.kind == "S":
         return np.asarray(np.strings.decode(values, "utf-8", "replace"))

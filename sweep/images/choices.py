@@ -1,4 +1,4 @@
-"""Choices written after a file's name, as in `stimuli.mat:faces,axis=last`."""
+"""Parse the choices written after a file's name, as in `stimuli.mat:faces,axis=last`."""
 
 import os
 import re
@@ -11,9 +11,12 @@ _WITH_CHOICES = re.compile(r"(.+?\.[a-z][a-z0-9]{1,3}):(.+)", re.I)
 
 
 def split_choices(path: Path) -> tuple[Path, dict[str, str]]:
-    """The file, and the `key=value` choices after its colon. A bare word is the `variable`."""
+    """Split a path into the file and the `key=value` choices that follow its colon.
+
+    A word with no `=` is taken as the value of `variable`.
+    """
     match = _WITH_CHOICES.fullmatch(str(path))
-    # Path's own test raises for an impossible name.
+    # `Path.exists` raises for a name that the file system does not allow.
     if not match or os.path.exists(path):  # noqa: PTH110
         return path, {}
     choices: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Entries to arrays on a 0-255 scale, whatever their depth and colour model."""
+"""Decode images to arrays on a 0-255 scale, whatever their bit depth and colour model."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,7 @@ def decode(entry: Entry, *, colour: bool = False) -> Levels:
     entry : Entry
         One of the entries that `open_images` lists.
     colour : bool
-        Give RGB, in which a grey image is repeated, in place of ITU-R 601 luma.
+        Return RGB instead of grey (ITU-R 601 luma). A grey image gets three equal channels.
 
     Returns
     -------
@@ -51,7 +51,7 @@ def decode(entry: Entry, *, colour: bool = False) -> Levels:
 
 
 def decode_all(entries: Iterable[Entry], *, colour: bool = False) -> list[Levels]:
-    """`decode` of each entry. One `BadImages` lists every file that fails."""
+    """Decode every entry. If any files fail, a single `BadImages` error lists them all."""
     return read_each(entries, lambda entry: entry_levels(entry, colour))
 
 
@@ -68,8 +68,8 @@ def image_size(entry: Entry) -> tuple[int, int]:
 
 
 def sizes(entries: Iterable[Entry]) -> list[tuple[int, int]]:
-    """`image_size` of each entry. One `BadImages` lists every bad header."""
-    # Sizes were noted while hashing, so only bad files are read again, for their causes.
+    """The `image_size` of every entry. A single `BadImages` error lists all bad headers."""
+    # Sizes were recorded while hashing. Only bad files are read again, to report what is wrong.
     return read_each(entries, lambda entry: entry.size or header_size(entry.verified_bytes()))
 
 
@@ -83,7 +83,7 @@ def file_levels(content: bytes, colour: bool = False) -> Levels:
             levels = _deep_pixels(image, content, white).levels(colour)
         else:
             levels = pillow_levels(image, colour)
-        # Both decoders turn a TIFF themselves.
+        # Pillow and OpenCV both apply a TIFF's orientation themselves.
         turn = 1 if image.format == "TIFF" else orientation(image, content)
     transpose, down, across = _UPRIGHT[turn]
     return np.ascontiguousarray((levels.swapaxes(0, 1) if transpose else levels)[::down, ::across])
@@ -101,7 +101,10 @@ def deep_white(image: ImageFile.ImageFile) -> int | None:
 
 
 def _deep_pixels(image: ImageFile.ImageFile, content: bytes, white: int) -> Pixels:
-    """Pillow keeps only the high byte of 16-bit colour, which leaves 4 bits of a 12-bit camera."""
+    """Decode 16-bit colour with OpenCV.
+
+    Pillow keeps only the high byte, which would leave 4 bits of a 12-bit camera's image.
+    """
     import cv2
 
     if image.format != "PPM":

@@ -1,4 +1,7 @@
-"""Labelled sets cut from photographs that our dependencies ship, so that they need no download."""
+"""Labelled demo sets that need no download.
+
+They are cut from photographs that ship with scikit-learn and Matplotlib.
+"""
 
 from collections.abc import Callable, Iterator
 from importlib.metadata import distribution
@@ -20,8 +23,9 @@ _PHOTOGRAPHS = {
     "hopper": ("matplotlib", "matplotlib/mpl-data/sample_data/grace_hopper.jpg"),
 }
 
-# Each photograph is cut into tiles: I is an identity, b is background and a dot is too plain.
-# A view sees only its own tile, so no two regions share a pixel.
+# Each photograph is cut into tiles. `I` marks an identity, `b` marks background, and a dot marks a
+# tile that is too plain to use. Every view is cut from within its own tile, so no two regions share
+# a pixel.
 _TILES = {
     "china": (".bb....", "bIIbbbI", "IIIIbbI", "bIIbIIb"),
     "flower": ("bbbbb..", "bbbbb..", ".bbbb..", ".bbbb.b"),
@@ -37,9 +41,9 @@ class _View(NamedTuple):
     turn_deg: float = 0
     gain: float = 1
     side_light: float = 0
-    """Extra gain at the right edge, and as much less at the left."""
+    """The gain that is added at the right edge and subtracted at the left edge."""
     noise: float = 0
-    """Standard deviation in grey levels. Without noise, C2 is all but perfect on these views."""
+    """Standard deviation in grey levels. Without noise, C2 would score almost 100% here."""
 
 
 _VIEWS = {

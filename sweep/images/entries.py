@@ -1,4 +1,4 @@
-"""An image set as a value: names, labels and digests, without pixels."""
+"""The description of an image set: names, labels and digests, but no pixels."""
 
 import hashlib
 import json
@@ -21,11 +21,14 @@ _SPLITS = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "development"], "val"),
     **dict.fromkeys(["test", "testing", "tst"], "test"),
 }
-_SKIPPING = "To go on without, set `skip_bad_images: true` in a sweep, or give --skip-bad-images."
+_SKIPPING = "To skip bad images, set `skip_bad_images: true` in a sweep, or give --skip-bad-images."
 
 
 class BadImages(DataError):
-    """Some files cannot be used. `problems` maps each one's name to the cause and the remedy."""
+    """Some image files cannot be used.
+
+    `problems` maps the name of each file to the cause and the remedy.
+    """
 
     def __init__(self, problems: Mapping[str, str]) -> None:
         self.problems = dict(problems)
@@ -61,9 +64,9 @@ class Listing:
 
     items: list[Listed]
     states_order: bool = False
-    """Whether the source gives the order itself, as a table does and a folder does not."""
+    """Whether the source itself defines the order. A table does, and a folder does not."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """Images that are no part of the set, with the reasons."""
+    """The images that were left out of the set, each with the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +85,11 @@ class Entry:
     size: tuple[int, int] | None
     """(height, width) after EXIF rotation, or None if the header is bad."""
     length: int
-    """The number of bytes that `digest` is taken of."""
+    """The number of bytes from which `digest` was computed."""
     file: File = field(compare=False, repr=False)
 
     def read(self) -> bytes:
-        """The file's bytes. Raises `BadImages` if they are not those that were listed."""
+        """The file's bytes. Raises `BadImages` if the file has changed since it was listed."""
         return read_each([self], Entry.verified_bytes)[0]
 
     def verified_bytes(self) -> bytes:
@@ -96,7 +99,10 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """Images in natural or table order, and the files left out, with the reasons."""
+    """A set's images, in natural or table order.
+
+    `skipped` maps each file that was left out to the reason.
+    """
 
     name: str
     entries: tuple[Entry, ...]
@@ -104,13 +110,13 @@ class ImageSet:
     is_ordered: bool = False
     """Whether the order is beyond doubt, so that another file's rows may be matched by position.
 
-    It is for a table without repeats, a stack, `Images`, and names whose natural and alphabetical
-    orders agree, provided that no image was left out.
+    The order is certain for a table without repeats, for a stack, for `Images`, and for names whose
+    natural and alphabetical orders agree. It is never certain if an image was left out.
     """
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the entries' order, names, columns and content, wherever the set lies."""
+        """SHA-256 of the entries' order, names, columns and content, but not of their location."""
         rows = [(e.name, e.label, e.condition, e.split, e.group, e.digest) for e in self.entries]
         return digest_of(json.dumps(rows).encode())
 
@@ -126,7 +132,7 @@ def verified(content: bytes, digest: str) -> bytes:
 
 
 def plain_text(text: str) -> str:
-    """One spelling for accents, which macOS decomposes, and escapes for undecodable bytes."""
+    """Normalise accents, which macOS stores decomposed, and escape undecodable bytes."""
     if text.isascii():
         return text
     valid = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
@@ -143,7 +149,7 @@ def cell_text(value: object) -> str:
 
 
 def split_named(word: str) -> str:
-    """`train`, `val` or `test` for any usual spelling of them, and "" for another word."""
+    """Map any usual spelling of a split to `train`, `val` or `test`. Other words give ""."""
     return _SPLITS.get(word.lower(), "")
 
 

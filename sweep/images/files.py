@@ -1,4 +1,4 @@
-"""Where an image's bytes lie: on disk, in a zip archive or in memory."""
+"""Read an image's bytes from disk, from a zip archive or from memory."""
 
 import os
 import stat
@@ -13,7 +13,10 @@ from sweep.images.limits import MAX_FILE_BYTES
 
 
 class Unusable(Exception):
-    """Why one file cannot be used, and the remedy. Whoever catches it adds the file's name."""
+    """A file cannot be used.
+
+    The message gives the cause and the remedy. The code that catches it adds the file's name.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +24,9 @@ class DiskFile:
     path: str
 
     def read(self, limit: int = MAX_FILE_BYTES, first: int | None = None) -> bytes:
-        """All the bytes, if they are within the limit, or else only the `first` ones."""
+        """Read the whole file, or only its `first` bytes. Refuse to read more than `limit`."""
         try:
-            # os.stat and open, since building a Path costs as much as reading a small image.
+            # Use os.stat and open, because building a Path costs as much as reading a small image.
             status = os.stat(self.path)  # noqa: PTH116
             if not stat.S_ISREG(status.st_mode):
                 raise Unusable("is not a regular file. Name an image file instead.")

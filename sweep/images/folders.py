@@ -36,7 +36,7 @@ _DIGITS = re.compile(r"[0-9]+")
 
 
 def folder_files(root: Path) -> dict[str, DiskFile]:
-    """Every file below `root`, through links, by relative name."""
+    """Every file below `root`, keyed by its relative path. Symbolic links are followed."""
     files: list[tuple[str, DiskFile]] = []
     pending, seen = [("", root.resolve(), frozenset(root.resolve().parents))], 0
     while pending:
@@ -78,9 +78,12 @@ def zip_files(path: Path) -> dict[str, ZipMember]:
 
 
 def image_files(files: Mapping[str, StoredFile]) -> dict[str, StoredFile]:
-    """The files that are images, or that should be and so must be reported if they are not.
+    """The files that are images or are named like images.
 
-    An unknown suffix, such as Yale's `.happy`, counts if any file that has it is an image.
+    A file that is named like an image is kept even if it is damaged, so that it is reported.
+
+    An unknown suffix, such as Yale's `.happy`, counts as an image suffix if any file with that
+    suffix is an image.
     """
 
     def suffix(name: str) -> str:
@@ -99,7 +102,7 @@ def image_files(files: Mapping[str, StoredFile]) -> dict[str, StoredFile]:
 
 
 def wrapper(names: Collection[str]) -> str:
-    """The folders, with a final slash, that enclose all these files: "" if none do."""
+    """The path of the deepest folder that holds all these files, with a final slash, or ""."""
     first, last = min(names, default=""), max(names, default="")
     prefix = first[: first.rfind("/") + 1]
     while not last.startswith(prefix):
@@ -108,7 +111,11 @@ def wrapper(names: Collection[str]) -> str:
 
 
 def label_by_path(images: Mapping[str, StoredFile]) -> Listing:
-    """Images in natural order, with any split by folder, and labelled by folder or by name."""
+    """List images in natural order, taking their splits and labels from their paths.
+
+    The split comes from a folder such as `train`. The label comes from the class's folder, or from
+    the file's name if there are no class folders.
+    """
     kept = _within_splits(list(images))
     prefix = wrapper(kept or images)
     names = sorted((name.removeprefix(prefix) for name in kept or images), key=natural_key)
@@ -128,7 +135,7 @@ def label_by_path(images: Mapping[str, StoredFile]) -> Listing:
 
 
 def _within_splits(names: list[str]) -> list[str]:
-    """The images in folders such as train and test, or none if the set is not divided so."""
+    """The images inside folders such as train and test. Empty if the set has no such division."""
     # A stray image may also lie beside the one folder that holds the rest.
     nested = [name for name in names if "/" in name]
     prefix = wrapper(nested)
@@ -136,7 +143,8 @@ def _within_splits(names: list[str]) -> list[str]:
     folders = {path[0] for path in paths.values() if len(path) > 1}
     parts = {folder for folder in folders if _split_of(folder)}
     inside = [name for name, path in paths.items() if len(path) > 1 and path[0] in parts]
-    # Among other folders, `train` may be a class, unless it has classes of its own.
+    # Beside other folders, `train` may be a class of images. It counts as a split there only if it
+    # has class folders of its own.
     has_classes = any(len(paths[name]) > 2 for name in inside)
     is_divided = len(set(map(_split_of, parts))) > 1 and (parts == folders or has_classes)
     return inside if is_divided else []
@@ -160,7 +168,10 @@ def _flat_labels(stems: list[str]) -> list[tuple[str, str]]:
 
 
 def natural_key(name: str) -> tuple[str, str]:
-    """2 before 10, folder by folder, ignoring case; the name itself breaks ties."""
+    """A sort key that puts 2 before 10, folder by folder, ignoring case.
+
+    The name itself breaks ties.
+    """
     stem = IMAGE_SUFFIX.sub("", name).casefold().replace("/", "\0")
     return _DIGITS.sub(lambda digits: digits[0].zfill(32), stem), name
 
@@ -185,7 +196,7 @@ def _children(folder: Path) -> Iterator[os.DirEntry[str]]:
 def _is_folder(child: os.DirEntry[str]) -> bool:
     try:
         return child.is_dir()
-    except OSError:  # A link to itself: reading it will report that.
+    except OSError:  # A link to itself. The error is reported when the file is read.
         return False
 
 

@@ -1,4 +1,4 @@
-"""Which files are images, by name and by first bytes, and why one cannot be read."""
+"""Recognise images by name and by first bytes, and explain why a file cannot be read."""
 
 import re
 import warnings
@@ -6,11 +6,13 @@ from io import BytesIO
 
 from PIL import ExifTags, TiffImagePlugin
 
-# Pillow would try any of its plugins, and the one for EPS runs Ghostscript.
-# Those that it loads by default come first, since naming another imports them all.
+# Without this list Pillow would try all its plugins, and the EPS plugin runs Ghostscript. The
+# formats that Pillow loads by default come first, because naming any other format imports every
+# plugin.
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 
-#: Pictures that cannot be read are among these, so that they are reported and not passed over.
+#: This includes image formats that cannot be read, so that such files are reported as errors
+#: instead of being silently ignored.
 IMAGE_SUFFIX = re.compile(
     r"""\.( png|jpe?g|jpe|jfif|tiff?|bmp|gif|webp|p[bgpn]m|avif
           | hei[cf]|jp2|jxl|tga|pcx|exr|dcm|eps|svg|psd|dng|cr[23]|nef|arw )$""",
@@ -23,7 +25,7 @@ SIGNATURE = re.compile(
     re.S | re.X,
 )
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-#: None, fax, LZW, JPEG, Deflate and PackBits.
+#: TIFF codes for no compression, fax, LZW, JPEG, Deflate and PackBits.
 _USUAL_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
 
 
@@ -55,10 +57,11 @@ def why_undecoded(content: bytes, error: Exception) -> str:
 
 
 def _unsupported_tiff(content: bytes, only_compression: bool = False) -> str | None:
-    """What is unusual about a TIFF, or None if it is not whole."""
+    """Say which feature of a TIFF is unsupported. Return None if the file is just damaged."""
     tag, file = ExifTags.Base, BytesIO(content)
     try:
-        with warnings.catch_warnings(action="error"):  # Pillow only warns of a cut directory.
+        # Pillow only warns about a truncated tag directory.
+        with warnings.catch_warnings(action="error"):
             header = content[: 16 if content[2:3] == b"+" else 8]
             tags = TiffImagePlugin.ImageFileDirectory_v2(header)
             file.seek(tags.next)
@@ -72,7 +75,7 @@ def _unsupported_tiff(content: bytes, only_compression: bool = False) -> str | N
             )
             bits, channels = tags.get(tag.BitsPerSample, (1,))[0], tags.get(tag.SamplesPerPixel, 1)
             compression = tags.get(tag.Compression, 1)
-    except Exception:  # Damage surfaces from Pillow's parsers as almost any type.
+    except Exception:  # Pillow raises almost any exception for a damaged file.
         return None
     if compression not in _USUAL_COMPRESSIONS:
         return (

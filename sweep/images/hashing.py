@@ -9,7 +9,10 @@ from sweep.images.pixels import Pixels
 
 
 def hashed(name: str, listing: Listing, skip_bad: bool = False) -> ImageSet:
-    """The set that a listing describes. With `skip_bad`, without the images that do not decode."""
+    """Read and hash the images of a listing.
+
+    With `skip_bad`, images that cannot be decoded are left out of the set.
+    """
     entries, problems, unreadable = [], {}, False
     for item in listing.items:
         file = item.file

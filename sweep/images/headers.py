@@ -1,4 +1,4 @@
-"""What can be told about an image file without decoding it: format, size and frames."""
+"""Read an image file's format, size and number of frames without decoding it."""
 
 import re
 import struct
@@ -18,7 +18,10 @@ _TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels. Make it smaller
 
 @contextmanager
 def opened(content: bytes, one_frame: bool = True) -> Iterator[ImageFile.ImageFile]:
-    """The image with its header checked. Any failure, in the block too, becomes `Unusable`."""
+    """Open an image and check its header.
+
+    Any failure becomes `Unusable`, including a failure inside the `with` block.
+    """
     try:
         with Image.open(BytesIO(content), formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -37,7 +40,7 @@ def opened(content: bytes, one_frame: bool = True) -> Iterator[ImageFile.ImageFi
         raise Unusable(why_unidentified(content)) from None
     except Image.DecompressionBombError:
         raise Unusable(_TOO_LARGE) from None
-    except Exception as error:  # Damage surfaces from Pillow's parsers as almost any type.
+    except Exception as error:  # Pillow raises almost any exception for a damaged file.
         raise Unusable(why_undecoded(content, error)) from error
 
 
@@ -46,14 +49,15 @@ def header_size(content: bytes) -> tuple[int, int]:
     if size := _plain_jpeg_size(content):
         return size
     with opened(content) as image:
-        # Pillow turns a TIFF's size itself.
+        # Pillow has already applied a TIFF's orientation to its size.
         turned = image.format != "TIFF" and orientation(image, content) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
 def orientation(image: Image.Image, content: bytes) -> int:
     """The EXIF orientation, 1 to 8."""
-    # Pillow decodes a whole PNG to look for a late tag, so first see whether there can be one.
+    # Pillow decodes a whole PNG to look for EXIF data after the pixels. Avoid that cost when the
+    # bytes show that there is no such data.
     marks = (b"eXIf", b"type exif", b"adobe.xmp")
     if image.format == "PNG" and not any(mark in content for mark in marks):
         return 1
@@ -70,7 +74,10 @@ def pnm_maximum(image: ImageFile.ImageFile) -> int:
 
 
 def _plain_jpeg_size(content: bytes) -> tuple[int, int] | None:
-    """The size of an ordinary JPEG without EXIF data, skipping Pillow's slow parser; else None."""
+    """The size of an ordinary JPEG without EXIF data, or None for any other file.
+
+    This avoids Pillow's parser, which is slow.
+    """
     if not content.startswith(b"\xff\xd8"):
         return None
     at, size = 2, None
@@ -95,7 +102,7 @@ def _has_more_frames(image: Any) -> bool:
 
 
 def unlisted_pages(image: Any) -> int:
-    """How many pages follow the first in a TIFF that lists only one, as ImageJ's may."""
+    """The number of further pages in a TIFF that lists only its first page, as ImageJ may."""
     if image.format != "TIFF" or image.is_animated:
         return 0
     description = str(image.tag_v2.get(ExifTags.Base.ImageDescription))
@@ -106,7 +113,10 @@ def unlisted_pages(image: Any) -> int:
 
 
 def _check_payload(image: ImageFile.ImageFile, content: bytes) -> None:
-    """A binary PGM has no checksum, but line-end conversion changes its length."""
+    """Check the length of a binary PGM's pixel data.
+
+    The format has no checksum, but damage from line-end conversion changes the length.
+    """
     if content[:2] == b"P4":
         row = -(-image.width // 8)
     elif content[:2] in (b"P5", b"P6"):
@@ -124,7 +134,7 @@ def _check_payload(image: ImageFile.ImageFile, content: bytes) -> None:
 
 
 def check_tiff_samples(image: Any) -> None:
-    """Refuse the kinds of TIFF that have no scale, or that the decoders misread without a word."""
+    """Refuse TIFFs that have no defined white level, or that the decoders silently misread."""
     tags, tag = image.tag_v2, ExifTags.Base
     deep_colour = image.mode.startswith("RGB") and 16 in tags.get(tag.BitsPerSample, ())
     if image.mode == "I" or 2 in tags.get(tag.SampleFormat, ()):

@@ -1,4 +1,4 @@
-"""Arrays, Pillow images and lists of paths as an image set."""
+"""Make an image set from arrays, Pillow images or lists of paths."""
 
 import os
 from collections import Counter
@@ -96,12 +96,15 @@ class Images:
 
     @property
     def whites(self) -> dict[str, float]:
-        """The value of white in the arrays of each type, unless all of them are black."""
+        """The value of white for each type of array. Types with only black images are omitted."""
         arrays = (item.file for item in self.listing.items if isinstance(item.file, Pixels))
         return {each.kind: float(each.white) for each in arrays if each.kind and each.samples.any()}
 
     def require_scale(self, whites: Mapping[str, float]) -> None:
-        """Refuse a guess of white that differs from the `whites` of a model's training images."""
+        """Raise if the guessed value of white differs from that of a model's training images.
+
+        `whites` holds the training images' values. A value that the user stated is accepted.
+        """
         for kind, white in self.whites.items():
             if not self._states_white and (fitted := whites.get(kind, white)) != white:
                 raise DataError(
@@ -114,7 +117,7 @@ class Images:
 
     @property
     def shape(self) -> tuple[int]:
-        """The number of images. Given this, scikit-learn takes a subset in a single step."""
+        """The number of images. With a `shape`, scikit-learn selects a subset in one step."""
         return (len(self),)
 
     def __getitem__(self, index: Any) -> Any:
@@ -133,14 +136,17 @@ class Images:
 
 
 def image_source(given: Any) -> Any:
-    """What a Python caller gave as `images`: a path as it is, and a collection as `Images`."""
+    """Wrap a Python caller's collection of images in `Images`. A path is returned unchanged."""
     return given if isinstance(given, str | os.PathLike | Images) else Images(given)
 
 
 def list_in_memory(
     images: Iterable[Any], columns: Mapping[str, Iterable[Any]], white: float | None = None
 ) -> Listing:
-    """`columns` gives fields of `Listed` other than the file, each with a value for every image."""
+    """List images that are held in memory.
+
+    `columns` maps fields of `Listed`, such as `label`, to one value for every image.
+    """
     if white is not None and not 0 < white < np.inf:
         raise Unusable(f"cannot have white={white}. Give the positive value that stands for white.")
     files = _files(images, white)
@@ -157,7 +163,7 @@ def list_in_memory(
 
 
 def _check_collection(images: Any) -> None:
-    """Iterating over one image would give its rows, and over one path its letters."""
+    """Refuse a single image or path, since iterating over it would give rows or letters."""
     if isinstance(images, str | bytes | os.PathLike):
         raise Unusable("is one path. Give a list of files, or use a folder without `Images`.")
     if isinstance(images, Image.Image):

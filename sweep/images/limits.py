@@ -1,4 +1,4 @@
-"""Input past these limits is refused before it is read in full."""
+"""Size limits. Larger input is refused before it is read in full."""
 
 MAX_FILES = 1_000_000
 MAX_FILE_BYTES = 1_000_000_000

@@ -1,7 +1,8 @@
 """Write MATLAB files; `array_files` reads them.
 
 SciPy's writer stores text as UTF-8 but counts it in characters, so Octave cuts the end off any
-label with an accent. This one stores text as MATLAB itself does, and both read it.
+label with an accent. This writer stores text as MATLAB itself does, which both MATLAB and Octave
+read.
 """
 
 import struct
@@ -17,7 +18,7 @@ VARIABLE_BYTES = 2**31 - 2**12
 
 _INT8, _INT32, _UINT32, _MATRIX, _UTF16, _UTF32 = 1, 5, 6, 14, 17, 18
 _CELL, _STRUCT, _CHAR, _LOGICAL = 1, 2, 4, 0x200
-#: Array class and element type.
+#: For each NumPy type, MATLAB's codes for the array class and for the element type.
 _NUMBERS = {
     "float64": (6, 9),
     "float32": (7, 7),
@@ -37,7 +38,10 @@ _Pieces = list[bytes | memoryview]
 
 
 def write_mat(variables: Mapping[str, Any], file: BinaryIO, version: str = "5") -> None:
-    """Mappings become structs; lists and arrays of text or objects, cells; vectors, columns.
+    """Write variables to a .mat file.
+
+    Mappings become structs. Lists and arrays of text or objects become cells. Vectors become
+    columns.
 
     Version "7.3" takes only matrices of doubles and cells of them, and a file opened as "w+b".
     """

@@ -25,7 +25,7 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class Files:
-    """Files to keep as they are: the address of their folder, and each one's SHA-256."""
+    """Files that are downloaded one by one: their folder's URL, and the SHA-256 of each file."""
 
     url: str
     checksums: Mapping[str, str]
@@ -132,7 +132,7 @@ NAMED_SETS = {
 
 
 def named_file(name: str, file: str, data: Mapping[str, Path]) -> Path:
-    """A file of a named set, at any depth in its local copy or else in its download."""
+    """Find a file of a named set, at any depth in the local copy or else in the download."""
     folder = Path(data[name]).expanduser() if name in data else fetch(name)
     if (folder / file).is_file():
         return folder / file
@@ -183,7 +183,11 @@ def fetch(name: str) -> Path:
 
 
 def _install(download: Download | Files, folder: Path) -> None:
-    """Download, verify and unpack beside `folder`, then rename: if it exists, it is whole."""
+    """Download a set into `folder`.
+
+    The set is verified and unpacked beside `folder` and then renamed, so `folder` is complete
+    whenever it exists.
+    """
     import pooch
 
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -199,6 +203,7 @@ def _install(download: Download | Files, folder: Path) -> None:
         if download.inner:
             with tarfile.open(next(unpacked.rglob(download.inner))) as inner:
                 unpacked = Path(scratch, "tar")
-                inner.extraction_filter = getattr(tarfile, "data_filter", None)  # From 3.11.4.
+                # New in Python 3.11.4.
+                inner.extraction_filter = getattr(tarfile, "data_filter", None)
                 inner.extractall(unpacked)
         unpacked.rename(folder)

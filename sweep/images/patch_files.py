@@ -149,7 +149,10 @@ def _from_columns(variables: dict[str, Any], orientations: int) -> list[NDArray[
 
 
 def _stated_shapes(cell: list[NDArray[Any]], sizes: Any) -> list[tuple[int, int, int]]:
-    """(rows, cols, orientations) by `patchSizes`: a vector of sides, or a column for each size."""
+    """The (rows, cols, orientations) of each patch size, according to `patchSizes`.
+
+    `patchSizes` is either a vector of side lengths, or a matrix with a column for each size.
+    """
     mismatch = Unusable(
         "has a patchSizes that does not describe its patches. "
         "Give each size a column of rows, columns, orientations and count."
@@ -172,7 +175,10 @@ def _stated_shapes(cell: list[NDArray[Any]], sizes: Any) -> list[tuple[int, int,
 
 
 def _square_shapes(lengths: list[int], orientations: int) -> list[tuple[int, int, int]]:
-    """Shapes from column lengths alone, which fix the orientations only up to a square factor."""
+    """Infer the shapes of square patches from the lengths of their columns.
+
+    The lengths determine the number of orientations only up to a square factor.
+    """
 
     def fits(depth: int) -> bool:
         return all(depth * isqrt(length // depth) ** 2 == length for length in lengths)

@@ -1,4 +1,4 @@
-"""The one conversion to levels from 0 to 255, for files, arrays and Pillow images alike."""
+"""Convert files, arrays and Pillow images to levels from 0 to 255, all by the same rule."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,10 +24,10 @@ class Pixels:
 
     samples: NDArray[Any] = field(repr=False)
     white: float
-    #: The type of the array that it came from, if `white` was settled for all of that type.
+    #: The type of the source array, if one `white` was chosen for all arrays of that type.
     kind: str = ""
 
-    #: Workers read decoded images from the store, so a job need not carry these.
+    #: Workers read decoded images from the store, so a job need not carry the pixels.
     stays_with_submitter: ClassVar[bool] = True
 
     @property
@@ -35,7 +35,7 @@ class Pixels:
         return self.samples.shape[0], self.samples.shape[1]
 
     def read(self) -> bytes:
-        """The bytes that the image's digest is taken of."""
+        """The bytes from which the image's digest is computed."""
         header = f"{self.samples.dtype.str} {self.samples.shape} {float(self.white)}\n"
         return header.encode() + self.samples.tobytes()
 
@@ -50,7 +50,7 @@ class Pixels:
         opacity = samples[..., 3] / white if samples.shape[2] == 4 else None
         if colour:
             return _flattened(_scaled(samples[..., :3], white), opacity, colour)
-        # Whole weights keep a grey pixel exact.
+        # Integer weights keep the level of a grey pixel exact.
         luma = np.einsum("ijk,k->ij", samples[..., :3], np.array([299, 587, 114], np.int32))
         return _flattened(_scaled(luma, 1000 * white), opacity, colour)
 
@@ -71,7 +71,10 @@ def pillow_levels(image: Image.Image, colour: bool = False) -> Levels:
 
 
 def samples_of(image: object) -> NDArray[Any] | Pixels:
-    """A copy of an array or a Pillow image: `Pixels` if its scale is known, else its samples."""
+    """Copy an array or a Pillow image.
+
+    The result is `Pixels` if the value of white is known, and a plain array otherwise.
+    """
     if isinstance(image, Image.Image):
         return _pillow_samples(image)
     samples = np.asarray(image)
@@ -123,7 +126,7 @@ def white_of(arrays: Sequence[NDArray[Any]], stated: float | None = None) -> flo
         return stated
     if dtype == np.uint16 and high > 255:
         return 65535
-    # Just above 1, floats might be an overshoot of one scale or nearly black on the other.
+    # Floats just above 1 could be a 0-1 image that overshoots, or a nearly black 0-255 image.
     if low < 0 or high > 255 or (dtype.kind == "f" and 1 < high < 2):
         scale = "0-1 or to 0-255" if dtype.kind == "f" else "0-255"
         raise Unusable(
@@ -144,7 +147,7 @@ def white_of(arrays: Sequence[NDArray[Any]], stated: float | None = None) -> flo
 
 
 def _compact(samples: NDArray[Any], white: float, kind: str) -> Pixels:
-    """Whole levels as bytes, so that a picture has one digest and one luma in any type."""
+    """Store integer levels as uint8, so that digest and luma do not depend on the array's type."""
     if white == 255 and np.isfinite(samples).all():
         whole = samples.astype(np.uint8, copy=False)
         samples = whole if np.array_equal(whole, samples) else samples
@@ -179,7 +182,7 @@ def _scaled(samples: NDArray[Any], white: float) -> NDArray[Any]:
 
 
 def _flattened(levels: NDArray[Any], opacity: NDArray[Any] | None, colour: bool) -> Levels:
-    """Lay transparent parts on white, and repeat grey if colour is wanted."""
+    """Put transparent parts on a white background. With `colour`, expand grey to RGB."""
     if opacity is not None:
         opacity = opacity[..., None] if levels.ndim == 3 else opacity
         levels = levels + (255 - levels) * (1 - opacity)

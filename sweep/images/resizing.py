@@ -1,4 +1,4 @@
-"""Images to a common height."""
+"""Resize images to a common height."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ def resized_shape(size: tuple[int, int], height: int, width: int | None = None) 
 
 
 def resize(image: ArrayLike, height: int, width: int | None = None) -> Levels:
-    """An image at another size: bicubic, antialiased and not rounded.
+    """Resize an image with antialiased bicubic interpolation. Levels are not rounded.
 
     Parameters
     ----------

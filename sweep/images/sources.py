@@ -1,4 +1,4 @@
-"""From what a user calls a set of images to its entries."""
+"""Turn a user's name or path for a set of images into a list of entries."""
 
 import os
 import posixpath
@@ -72,7 +72,7 @@ def _list_source(source: str, base: Path, data: Mapping[str, Path]) -> Listing:
         raise DataError("No images were named. Give a folder, a table or a named set.")
     spelled = source.replace("\\", "/")
     name, _, part = (source, "", "") if source in data else spelled.partition("/")
-    # Path's own method raises for an unknown user.
+    # `Path.expanduser` raises for an unknown user.
     path, choices = split_choices(base / os.path.expanduser(source))  # noqa: PTH111
     stack = NAMED_SETS[name].stack if name in NAMED_SETS else ""
     if stack and (name in data or not os.path.exists(path)):  # noqa: PTH110

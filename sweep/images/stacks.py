@@ -20,7 +20,7 @@ from sweep.images.in_memory import list_in_memory
 from sweep.images.limits import MAX_ARRAY_BYTES, MAX_FILES
 from sweep.images.pixels import CHANNELS
 
-#: Variables beside the images that give a column without being asked to.
+#: For each column, the names of the variables beside the images that supply it by default.
 _COLUMN_VARIABLES = {
     "name": ("name", "names", "filename", "filenames"),
     "label": ("label", "labels", "class", "classes", "category", "categories"),
@@ -28,7 +28,7 @@ _COLUMN_VARIABLES = {
     "split": ("split", "splits"),
     "group": ("group", "groups"),
 }
-#: An axis shorter than this is taken to count images, if the other two are not.
+#: If only one end axis is shorter than this, that axis is taken to count the images.
 _SHORTEST_SIDE = 16
 
 
@@ -78,7 +78,7 @@ def _pages(image: Any, content: bytes) -> Iterator[ImageFile.ImageFile]:
         size += image.width * image.height * Image.getmodebands(image.mode)
         check_length(size, MAX_ARRAY_BYTES)
         yield image
-    if image.tag_v2.next:  # Pillow takes a cut directory for the last one.
+    if image.tag_v2.next:  # Pillow mistakes a truncated page directory for the last page.
         raise Unusable("is truncated. Copy it again.")
     # ImageJ puts the pages that it does not list straight after the first, with no compression.
     for page in range(1, 1 + unlisted_pages(image)):
@@ -92,7 +92,7 @@ def _pages(image: Any, content: bytes) -> Iterator[ImageFile.ImageFile]:
 
 
 def _with_images(path: Path, choices: Mapping[str, str]) -> tuple[ArrayFile, str]:
-    """The arrays that are needed, and the name of the one that holds the images."""
+    """Read the arrays that are needed, and find the name of the array that holds the images."""
     chosen = choices.get("variable", "").strip("/")
     usual = [key for column in _COLUMN_VARIABLES for key in _beside(chosen, column, choices)]
     found = read_array_file(path, [chosen, *usual] if chosen else ())
@@ -135,7 +135,10 @@ def _is_matrix(values: NDArray[Any]) -> bool:
 def _unflattened(
     path: Path, name: str, values: NDArray[Any], choices: Mapping[str, str]
 ) -> NDArray[Any]:
-    """Images out of the rows or columns of a matrix. MATLAB flattens an image column by column."""
+    """Reshape the rows or the columns of a matrix into images.
+
+    In a .mat file, each image is taken to have been flattened column by column, as MATLAB does.
+    """
     shape = [int(side) for side in re.findall(r"\d+", choices["shape"])]
     ends = {"first": values, "last": values.T}
     fitting = [
@@ -163,7 +166,7 @@ def _could_be_images(values: NDArray[Any]) -> bool:
 
 
 def _images(path: Path, name: str, values: NDArray[Any], axis: str | None) -> NDArray[Any]:
-    """The images along the first axis."""
+    """Rearrange an array so that its first axis counts the images."""
     if axis not in (None, "first", "last"):
         raise Unusable(f"has no axis {axis!r}. Write axis=first or axis=last.")
     if values.dtype == object:
@@ -181,7 +184,10 @@ def _images(path: Path, name: str, values: NDArray[Any], axis: str | None) -> ND
 
 
 def _image_axis(shape: tuple[int, ...], usual: str) -> str | None:
-    """Which end counts the images, if the shape shows it. `usual` is the format's convention."""
+    """Whether the "first" or the "last" axis counts the images. None if the shape is ambiguous.
+
+    `usual` is the file format's convention.
+    """
     if len(shape) == 4:
         fits = {"first": shape[1] in CHANNELS or shape[3] in CHANNELS, "last": shape[2] in CHANNELS}
         ends = [end for end in fits if fits[end]]

@@ -1,4 +1,4 @@
-"""Rows of text out of delimited files and Excel workbooks."""
+"""Read rows of text from delimited files and Excel workbooks."""
 
 import csv
 import io
@@ -46,7 +46,8 @@ def read_rows(path: Path, sheet: str | None = None) -> list[Row]:
     # A comment is a header only if it has a word for each column.
     header = [row for row in rows if row[0] == comments and len(row[1]) == len(rows[-1][1])]
     rows = header + [row for row in rows if row[0] > comments]
-    # Spaces cannot show which cell is blank, so only the rows of a triangle may differ in length.
+    # With spaces as separators, there is no telling which cell of a short row is blank. So rows may
+    # differ in length only if they all differ, as in a triangular matrix.
     lengths = [len(cells) for _, cells in rows[1:]]
     if 1 < len(set(lengths)) < len(lengths):
         raise Unusable("has rows of different lengths. Put commas between its cells.")
@@ -77,7 +78,7 @@ def split_rows(text: str, separator: str) -> Iterator[Row]:
 
 
 def top_rows(text: str, separator: str) -> list[Row]:
-    """The first rows, as far as their quotes make sense under this separator."""
+    """The first rows of a table, up to any row whose quotes are invalid with this separator."""
     rows: list[Row] = []
     with suppress(Unusable):
         rows.extend(islice(split_rows(text, separator), TOP_ROWS))
@@ -85,7 +86,7 @@ def top_rows(text: str, separator: str) -> list[Row]:
 
 
 def sheets(content: bytes, chosen: str | None = None) -> dict[str, list[Row]]:
-    """The rows of the chosen sheet of a workbook, or else of each visible one that has any."""
+    """The rows of a workbook's chosen sheet, or else of every visible sheet that is not empty."""
     from openpyxl import load_workbook
 
     found = {}
@@ -94,7 +95,7 @@ def sheets(content: bytes, chosen: str | None = None) -> dict[str, list[Row]]:
             check_length(sum(part.file_size for part in archive.infolist()), MAX_FILE_BYTES)
             xml = b"".join(archive.read(name) for name in archive.namelist() if ".xml" in name)
         with (
-            warnings.catch_warnings(action="ignore"),  # About styles that it does not keep.
+            warnings.catch_warnings(action="ignore"),  # openpyxl warns about styles that it drops.
             closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
             # Only the slower mode of openpyxl knows which cells are merged.
             closing(load_workbook(io.BytesIO(content), read_only=not _has_merged(xml))) as typed,
@@ -112,7 +113,7 @@ def sheets(content: bytes, chosen: str | None = None) -> dict[str, list[Row]]:
                     found[sheet.title] = list(_filled(enumerate(rows, start=1)))
     except (Unusable, MemoryError):
         raise
-    except Exception as error:  # Damage surfaces from the parser as almost any type.
+    except Exception as error:  # openpyxl raises almost any exception for a damaged file.
         raise Unusable(
             "is damaged, has a password, or is not an .xlsx workbook. Save it again as one."
         ) from error
@@ -129,7 +130,10 @@ def _has_merged(xml: bytes) -> bool:
 
 
 def _check_formulas(values: Any, typed: Any, is_stale: bool) -> None:
-    """A program that writes a formula stores no result, or else 0 and a request to calculate."""
+    """Refuse formulas that were never calculated.
+
+    A script that writes a formula stores either no result, or 0 with a request to recalculate.
+    """
     for value_row, typed_row in zip(values.rows, typed.rows, strict=False):
         for value, cell in zip(value_row, typed_row, strict=False):
             is_blank = value.value is None and value.data_type == "n"
@@ -141,7 +145,7 @@ def _check_formulas(values: Any, typed: Any, is_stale: bool) -> None:
 
 
 def _fill_merged(rows: list[list[str]], ranges: Iterable[Any]) -> None:
-    """Give each of a range of merged cells the value that the first one shows for them all."""
+    """Copy the value of each merged range from its first cell into all its cells."""
     for merged in ranges:
         left, top, right, bottom = merged.bounds
         first = rows[top - 1] if top <= len(rows) else []

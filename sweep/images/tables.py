@@ -1,4 +1,4 @@
-"""Image tables, as people type them and as spreadsheets and experiment software save them."""
+"""Read tables that list images, whether typed by hand or saved by other software."""
 
 import posixpath
 import re
@@ -56,7 +56,7 @@ def read_table(
 
 
 def _from_header(content: bytes, file_name: str, choices: Mapping[str, str]) -> list[Row]:
-    """The header and the rows below it, from the sheet or under the separator that gives one."""
+    """The header and the rows below it, from whichever sheet or separator yields a header."""
     wanted = choices.get("path", "path").lower()
     if is_workbook(file_name):
         found = sheets(content, choices.get("sheet"))
@@ -81,14 +81,15 @@ def _from_header(content: bytes, file_name: str, choices: Mapping[str, str]) -> 
 
 
 def _without_titles(rows: list[Row], wanted: str) -> list[Row]:
-    """The rows from the header on, or none if there is no header."""
+    """Drop the rows above the header. Return no rows if there is no header."""
     top = [cells for _, cells in rows[:TOP_ROWS]]
     first = next((at for at, cells in enumerate(top) if any(map(IMAGE_SUFFIX.search, cells))), 0)
     for at, cells in enumerate(top):
         if wanted in map(str.lower, cells) and not any(map(IMAGE_SUFFIX.search, cells)):
             return rows[at:]
 
-    # Otherwise it lies above the first file, among titles and rows for instructions.
+    # Otherwise the header is one of the rows above the first file name, which may also include
+    # titles and instructions.
     def likeness(at: int) -> tuple[int, int, int]:
         known = sum(_is_header(column, cell) for column in _HEADERS for cell in top[at])
         return sum(map(bool, top[at])), known, at
@@ -111,7 +112,10 @@ def _is_header(column: str, cell: str) -> bool:
 def _column_numbers(
     header: list[str], rows: list[Row], file_name: str, choices: Mapping[str, str]
 ) -> dict[str, int]:
-    """Each column by the user's choice, else by its own name, else by another that fits."""
+    """Find the position of each column.
+
+    The user's choice comes first, then the column's standard name, then any synonym.
+    """
     names = [cell.lower() for cell in header]
     columns = {}
     for column in _HEADERS:
@@ -135,7 +139,7 @@ def _column_numbers(
             )
         if fitting:
             columns[column] = fitting[0]
-        # Other columns are ignored, so a slip in `split` would quietly change the design.
+        # Unknown columns are ignored, so a misspelt `split` would silently change the design.
         elif close := get_close_matches(column, [names[at] for at in free], n=1, cutoff=0.8):
             raise Unusable(
                 f"has a column {close[0]!r}. Call it {column!r}, or something else to ignore it."
@@ -211,12 +215,15 @@ def _listing(
 
 
 def _check_spellings(column: str, lines: Mapping[str, int]) -> None:
-    """A slip in one cell would make a class of its own, or put a group on both sides of a split."""
+    """Refuse spreadsheet errors, and values that differ only in case or by a full stop.
+
+    A typo in one cell would create an extra class, or put a group on both sides of a split.
+    """
     seen: dict[str, str] = {}
     for value, line in lines.items():
         if re.fullmatch(r"#(N/A|DIV/0!|REF!|VALUE!|NAME\?|NUM!|NULL!)", value):
             raise Unusable(f"line {line} has the error {value} as its {column}. Correct it.")
-        # Single letters may be classes in both their cases.
+        # Upper and lower case of a single letter may be two real classes.
         plain = unicodedata.normalize("NFKC", value).strip(".\0")
         if (other := seen.setdefault(plain.casefold() if plain[1:] else plain, value)) != value:
             raise Unusable(

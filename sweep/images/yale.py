@@ -8,12 +8,13 @@ from dataclasses import replace
 from sweep.images.entries import Listing
 
 _LIGHT = re.compile(r"A([+-]\d{3})E([+-]\d{2})\.\w+$")
-# Where `frontal` and subsets 1 to 4 end, in degrees between the light and the camera's axis.
+# The upper limits of `frontal` and of subsets 1 to 4, in degrees between the light and the camera's
+# axis.
 _LIMITS_DEG = 1, 15, 30, 55, 80
 
 
 def with_lighting(listing: Listing) -> Listing:
-    """Conditions `frontal` and `subset1` to `subset5`, for a copy that has none of its own."""
+    """Assign the conditions `frontal` and `subset1` to `subset5`, unless the images have some."""
     lights = {item.name: _LIGHT.search(item.name) for item in listing.items}
     if any(item.condition for item in listing.items) or not any(lights.values()):
         return listing

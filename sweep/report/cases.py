@@ -1,4 +1,4 @@
-"""Parts of a result, named for the parameters that set them apart."""
+"""Split a result into cases, each labelled with the parameter values that distinguish it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ Cases = dict[str, dict[Hashable, int]]
 def cases(
     values: xr.DataArray, *, besides: Collection[Hashable] = (), most: int | None = None
 ) -> Cases:
-    """Labels such as `σ = 2, gain = grey`, and an `isel` argument for each, over all other dims."""
+    """Map a label such as `σ = 2, gain = grey` to the `isel` argument that selects that case.
+
+    There is a case for each combination of the dimensions that are not in `besides`.
+    """
     dims = [dim for dim in values.dims if dim not in besides]
     indices = islice(product(*(range(values.sizes[dim]) for dim in dims)), most)
     places = (dict(zip(dims, index, strict=True)) for index in indices)

@@ -1,4 +1,7 @@
-"""Draw means over (series, x) in the way that suits the lengths and kinds of those."""
+"""Draw means of shape (series, x) as curves, dots, rows or a heat map.
+
+The kind of chart depends on how long the two dimensions are and whether they are numeric.
+"""
 
 from __future__ import annotations
 
@@ -20,22 +23,23 @@ from sweep.results import groups as grouped
 from sweep.results.estimates import Estimate
 
 SERIES = len(COLOURS)
-#: The most values that get a marker each; a name along x; a name along y.
+#: The most values that can each get a marker, a name on the x axis, and a name on the y axis.
 _MARKED, _NAMED_ACROSS, _NAMED_DOWN = 40, 12, 128
 
 
 @dataclass(frozen=True)
 class Dimension:
     name: str
-    #: Its parameters, or its own labels.
+    #: The values of the parameters that vary along this dimension, or else its own labels.
     settings: dict[str, NDArray[Any]]
     title: str
-    #: Its points lie anywhere, as those of `sample` do, so no line joins them.
+    #: True if the points are irregularly placed, as with `sample`, so that no line should join
+    #: them.
     is_scattered: bool
 
     @classmethod
     def of(cls, dataset: xr.Dataset, name: str, parameter: str | None = None) -> Dimension:
-        """A dimension as all of its parameters describe it, or as just one does."""
+        """Describe the dimension `name` by all of its parameters, or only by `parameter`."""
         settings, is_scattered = grouped.settings(dataset, name), grouped.is_sampled(dataset, name)
         if parameter and parameter != name:
             settings = {parameter: (values := dataset[parameter].to_numpy())}
@@ -56,7 +60,7 @@ class Dimension:
 
     @property
     def is_tall(self) -> bool:
-        """Too many names for the x axis, yet few enough for a row each."""
+        """Whether there are too many names for the x axis, but few enough to give each a row."""
         is_named = not (self.is_numeric or self.is_scattered)
         return is_named and _NAMED_ACROSS < len(self) <= _NAMED_DOWN
 
@@ -68,13 +72,13 @@ class Dimension:
 class Panel:
     title: str
     x: Dimension
-    #: Both over (series, x).
+    #: `found` and `chance` both have the shape (series, x).
     found: Estimate
     chance: NDArray[Any]
 
 
 def differ_in_scale(means: Sequence[Any] | NDArray[Any]) -> bool:
-    """Whether one of these arrays would be a flat line beside another."""
+    """Whether the arrays differ so much in size that one would look flat on a shared axis."""
     peaks = [np.abs(own[np.isfinite(own)]).max(initial=0) for own in map(np.asarray, means)]
     # Fractions and correlations are compared on one scale, however near 0 some lie.
     is_fraction = 0.1 < max(peaks) <= 1
@@ -82,7 +86,7 @@ def differ_in_scale(means: Sequence[Any] | NDArray[Any]) -> bool:
 
 
 def draw(panels: list[Panel], series: Dimension | None, label: str, ax: Axes | None) -> Any:
-    """The figure of these panels; or, given `ax`, the one panel drawn there."""
+    """Draw the panels in a new figure. If `ax` is given, draw the only panel on it."""
     x, is_map = panels[0].x, series is not None and len(series) > SERIES
     means = np.stack([panel.found.mean for panel in panels])
     is_shared = not differ_in_scale(means)
@@ -94,7 +98,7 @@ def draw(panels: list[Panel], series: Dimension | None, label: str, ax: Axes | N
         figure, grid = ax.figure, [ax]  # type: ignore[assignment]
 
     order = np.arange(len(x))
-    # A matrix of images by images keeps their order, on both sides.
+    # An image-by-image matrix keeps the images' order on both axes.
     is_square = series is not None and series.names() == x.names()
     if is_ranked(x) and not is_square and (x.is_tall or not is_map):
         order = np.argsort(-np.ma.masked_invalid(means).mean((0, 1)).filled(np.nan), kind="stable")
@@ -123,7 +127,10 @@ def draw(panels: list[Panel], series: Dimension | None, label: str, ax: Axes | N
 
 
 def _size(panels: list[Panel], rows: Dimension | None) -> tuple[float, float]:
-    """Inches for one panel, with room for its names. A map has `rows`."""
+    """The size of one panel in inches, with room for its labels.
+
+    `rows` is the second dimension of a heat map, and None for any other chart.
+    """
     x = panels[0].x
     width, height = (3.0, 2.6) if panels[1:] else (5.0, 3.2)
     if x.is_tall:
@@ -137,18 +144,21 @@ def _size(panels: list[Panel], rows: Dimension | None) -> tuple[float, float]:
 
 
 def room_for_names(x: Dimension) -> float:
-    """Inches below the axis, for slanted names."""
+    """The extra height, in inches, that slanted labels need below the axis."""
     is_named = _numbers(x) is None and not is_ranked(x)
     return 0.04 * max(map(len, x.names())) if is_named else 0
 
 
 def is_ranked(x: Dimension) -> bool:
-    """Whether it has too many names for the x axis."""
+    """Whether the dimension has too many names for the x axis, and so is sorted by value."""
     return not (x.is_numeric or x.is_scattered) and len(x) > _NAMED_ACROSS
 
 
 def _lines(axes: Axes, lines: list[Estimate], x: Dimension, label: str) -> None:
-    """Curves over numbers, dots over a few names or samples, or a ranking of very many names."""
+    """Draw curves over a numeric x, or dots over a few names or sampled values.
+
+    If there are very many names, the values are drawn against their rank.
+    """
     is_ranking = is_ranked(x)
     places = np.arange(len(x)) + 1 if is_ranking else lay_out(axes, x)
     is_named = not is_ranking and _numbers(x) is None
@@ -177,7 +187,7 @@ def _numbers(x: Dimension) -> NDArray[Any] | None:
 
 
 def lay_out(axes: Axes, x: Dimension) -> NDArray[Any]:
-    """Scale or name the x axis, and return the place on it of each value."""
+    """Set up the x axis's scale or labels, and return the position of each value on it."""
     if (numbers := _numbers(x)) is not None:
         _scale(axes, numbers)
         return numbers
@@ -233,7 +243,7 @@ def _name_cells(axis: Any, dim: Dimension, order: Any = slice(None), every: bool
 
 
 def _scale(axes: Axes, values: NDArray[Any]) -> None:
-    """Logarithmic where the values are spaced so; ticks at the values where they are few."""
+    """Use a log axis if the values are spaced geometrically. Put ticks at a few values."""
     if not len(distinct := np.unique(values[np.isfinite(values)])):
         return
     low, middle, high = distinct[0], np.median(distinct), distinct[-1]

@@ -1,4 +1,4 @@
-"""Pictures of where in an image a classifier's decision came from."""
+"""Draw maps of which parts of an image drove a classifier's decision."""
 
 import re
 from collections.abc import Sequence
@@ -32,9 +32,10 @@ def draw_evidence(result: xr.Dataset, entries: Sequence[Entry], folder: Path) ->
             axes.set_axis_off()
             figures.title(axes, f"{entry.name}, labelled {found.predicted.item()}")
             bar = axes.inset_axes((0, -0.08, 1, 0.04))
-            key = "← against the label     fall in its lead when hidden     for it →"
+            key = "← against the label     drop in its margin when hidden     for the label →"
             figure.colorbar(shown, bar, orientation="horizontal", label=key)
-        # Numbered, since a name may be too long for a file, or differ only in letter case.
+        # The files are numbered, because image names are shortened here and may differ only in
+        # letter case.
         name = re.sub(r"[^\w-]+", "-", entry.name)[-50:]
         number = str(place).zfill(len(str(len(entries) - 1)))
         (folder / f"{number}-{name}.png").write_bytes(figures.render(figure, "png")[0])

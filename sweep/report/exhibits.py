@@ -1,4 +1,4 @@
-"""What a report is made of: figures, tables, and claims put to the test."""
+"""The parts of a report: figures, tables and tested claims."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class CaptionedFigure:
     Parameters
     ----------
     name
-        It also names the figure's files.
+        The figure's name, which is also used for its PNG and SVG files.
     caption
         The text under the figure.
     figure
@@ -54,7 +54,7 @@ Exhibit = CaptionedFigure | Listing | Gap
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A statement, its value in the paper, and ours with its uncertainty."""
+    """A claim, with the paper's value and our own value and its uncertainty."""
 
     claim: str
     #: Empty for a check of our own, which the paper does not make.
@@ -67,7 +67,7 @@ class Claim:
 
 
 def attempt(name: str, make: Callable[P, Exhibit], /, *args: P.args, **kwargs: P.kwargs) -> Exhibit:
-    """The exhibit that `make` returns, or a `Gap` of that name if the results do not suit it."""
+    """Return the exhibit that `make` returns, or a `Gap` with the reason if `make` fails."""
     try:
         return make(*args, **kwargs)
     except DamageError:
@@ -79,7 +79,7 @@ def attempt(name: str, make: Callable[P, Exhibit], /, *args: P.args, **kwargs: P
 def judge(
     claim: str, paper: str, test: Callable[[], tuple[str, bool]], note: str, exhibit: str
 ) -> Claim:
-    """Put a claim to `test`, which returns our value as text and whether the claim holds.
+    """Run `test`, which returns our value as text and whether the claim holds.
 
     If the results do not suit the test, the verdict is "not run" and the note says why.
     """

@@ -57,7 +57,8 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
 }
 
-#: Matplotlib's own font has no Chinese, Japanese or Korean. Those installed of these fill in.
+#: Matplotlib's own font has no Chinese, Japanese or Korean letters. Any of these fonts that is
+#: installed supplies them.
 _FALLBACK_FONTS = (
     "Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "Malgun Gothic",
     "Arial Unicode MS", "IPAGothic", "WenQuanYi Zen Hei", "Droid Sans Fallback",
@@ -67,18 +68,21 @@ _NO_GLYPH = "Glyph .* missing from font"
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Apply the style, whatever the user's own settings, and put those back afterwards."""
+    """Apply the report's style, and restore the user's Matplotlib settings afterwards."""
     installed = set(font_manager.get_font_names())
     fonts = ["sans-serif", *(name for name in _FALLBACK_FONTS if name in installed)]
     style = matplotlib.style.context(["default", _STYLE, {"font.family": fonts}])
     with style, warnings.catch_warnings():
-        # Laying out a figure would warn of each letter. Saving it is when that matters.
+        # Layout would warn about every missing letter. `render` reports them once, when the figure
+        # is saved.
         warnings.filterwarnings("ignore", _NO_GLYPH)
         yield
 
 
 def render(figure: Figure, kind: str) -> tuple[bytes, bool]:
-    """A figure as a "png" or "svg" file, the same bytes each time; and whether letters lack a font.
+    """Render a figure as "png" or "svg", with the same bytes every time.
+
+    Also returns whether any letters are missing from the fonts.
 
     An SVG keeps such letters as text, for the reader's own fonts to draw.
     """
@@ -90,7 +94,7 @@ def render(figure: Figure, kind: str) -> tuple[bytes, bool]:
 
 
 def warn_of_boxes(files: Sequence[str]) -> None:
-    """For the PNG files whose letters `render` found no font for."""
+    """Warn about PNG files in which `render` found letters with no font."""
     if files:
         warnings.warn(
             f"No font here has all the letters in {', '.join(files)}, so some are drawn as boxes. "
@@ -100,7 +104,7 @@ def warn_of_boxes(files: Sequence[str]) -> None:
 
 
 class _Figure(Figure):
-    """Shows itself in a notebook, which a figure made without pyplot otherwise does not."""
+    """A figure that displays itself in a notebook, although it was made without pyplot."""
 
     def _repr_svg_(self) -> str:
         return render(self, "svg")[0].decode()
@@ -140,7 +144,7 @@ def curve(axes: Axes, x: ArrayLike, values: Estimate, *, series: int = 0, **opti
 def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **options: Any) -> None:
     """Means along one dimension as bars at 0, 1, 2..., with their 95% intervals.
 
-    `series` of `of` is their place in each cluster. Name the clusters with `name_ticks`.
+    The bars are number `series` in clusters of `of` bars. Label the clusters with `name_ticks`.
     """
     width = 0.8 / of
     x = np.arange(values.mean.size) + (series - (of - 1) / 2) * width
@@ -180,13 +184,13 @@ def title(axes: Axes, text: str) -> None:
 
 
 def key(label: str, **style: Any) -> Line2D:
-    """A legend's entry for a line style that all colours share."""
+    """A legend entry for a line style that is used in several colours."""
     style.setdefault("color", "0.3")
     return Line2D([], [], label=label, **style)
 
 
 def legend(owner: Figure | Axes, entries: Sequence[Any], heading: str | None = None) -> None:
-    """A legend within a user's axes; or beside a figure, which grows to hold it."""
+    """Put a legend inside a user's axes, or beside a figure, which is enlarged to hold it."""
     if not entries:
         return
     labels = [entry.get_label() for entry in entries]
@@ -199,7 +203,7 @@ def legend(owner: Figure | Axes, entries: Sequence[Any], heading: str | None = N
 
 
 def labelled(axes: Axes) -> list[Artist]:
-    """What has a label in these axes, for `legend`."""
+    """The labelled artists of these axes, for `legend`."""
     return axes.get_legend_handles_labels()[0]
 
 
@@ -220,7 +224,7 @@ def axis_label(values: xr.DataArray) -> str:
 
 
 def short(label: object, width: int = 32) -> str:
-    """A label that fits beside an axis: long ones lose their middle."""
+    """A label that fits beside an axis. A long label is shortened in the middle."""
     text = printable(groups.label(label))
     half = width // 2
     return text if len(text) <= width else f"{text[: half - 1]}…{text[-half:]}"

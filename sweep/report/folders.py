@@ -1,4 +1,4 @@
-"""Fill a folder again and again, without ever touching a file that someone else made or edited."""
+"""Write a report's folder, and rewrite it without touching files that others made or edited."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ _LEDGER = ".sweep-report.json"
 
 
 def fill(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write `files` by name, and remove those that an earlier call wrote and this one does not."""
+    """Write `files` by name, and remove any other files that an earlier call wrote."""
     if folder.exists() and not folder.is_dir():
         raise SpecError(f"{folder} is a file. Give a folder as --out.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +30,8 @@ def fill(folder: Path, files: Mapping[str, bytes]) -> None:
             f"{folder / taken[0]} was not written by a report, or has been edited since. "
             "Move it, or give another --out; nothing was changed."
         )
-    # Old and new digests are both entered first, so that an interruption disowns no file.
+    # Record both the old and the new digests before writing. After an interruption, every file is
+    # then still recognised as ours.
     digests = {name: [_digest(data)] for name, data in files.items()}
     both = digests | {name: [digest, *digests.get(name, [])] for name, digest in ours.items()}
     _write(folder / _LEDGER, json.dumps(both).encode())

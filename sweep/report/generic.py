@@ -53,8 +53,8 @@ def plot(
     variable
         By default, the first measure.
     x, hue, col
-        The parameter along the x axis, the one shown by colour, and the one that has a panel for
-        each value. Those not given are chosen to suit. Settings are never averaged.
+        The parameters to show along the x axis, by colour, and as one panel for each value. Any
+        that you leave out are chosen automatically. Settings are never averaged.
     ax
         Draw on these axes, if the figure has one panel.
     kind
@@ -96,7 +96,7 @@ def plot(
 
 
 def exhibits(name: str, groups: Groups) -> Iterator[Exhibit]:
-    """A figure of each measure that is more than one number."""
+    """Yield a figure of each measure that has more than one value."""
     for variable in _drawn(groups):
         for path, scores in take_scores(_with_chance(groups, variable), variable).items():
             if 1 < scores.values.size <= 2 * grouped.SMALL:
@@ -105,18 +105,18 @@ def exhibits(name: str, groups: Groups) -> Iterator[Exhibit]:
 
 
 def _drawn(groups: Groups) -> list[str]:
-    """The measures; failing any, the arrays whose dimensions are short enough to be labels."""
+    """The variables to draw: the measures, or else any arrays that are small enough to label."""
     swept = grouped.axes(grouped.first(groups))
     return grouped.measures(groups) or [
         name
         for name, values in grouped.variables(groups).items()
         if grouped.is_numeric(values) and max(values.shape, default=0) <= 2**15
-        if len({*values.dims} - {*swept}) < 4  # Maps have more.
+        if len({*values.dims} - {*swept}) < 4  # Maps have four or more.
     ]
 
 
 def _with_chance(groups: Groups, variable: str) -> Groups:
-    """The level that `variable` has by chance, as a coordinate, where that is known."""
+    """Add the chance level of `variable` as a coordinate, or NaN where it is unknown."""
 
     def level(dataset: xr.Dataset) -> Any:
         if variable.endswith(("roc_area", "equilibrium_accuracy", "held_out_aprime")):
@@ -162,7 +162,10 @@ def _means(name: str, scores: Scores, roles: Mapping[str, str], ax: Axes | None)
         panels += [Panel(title, view, cells, chance) for view in views]
     total = math.prod(len(dim) for dim in free.values() if dim.name not in shown) * len(views)
     if ax is not None and total > 1:
-        raise SpecError(f"this needs {total} panels, and `ax` is one. Select more, or give `x`.")
+        raise SpecError(
+            f"this needs {total} panels, and `ax` is one. Select a smaller part of the result, or "
+            "give `x`."
+        )
 
     notes = [at(dataset), _BARS * bool(found.low.notnull().any()), averaging(scores, over)]
     if over:
@@ -180,7 +183,7 @@ def _means(name: str, scores: Scores, roles: Mapping[str, str], ax: Axes | None)
 def _with_roles(
     dataset: xr.Dataset, variable: str, roles: Mapping[str, str]
 ) -> tuple[xr.Dataset, dict[str, str]]:
-    """The dataset with its numeric axes in order, and the dimension of each role."""
+    """Sort the dataset's numeric axes, and find the dimension for each of x, hue and col."""
     if len(set(roles.values())) < len(roles):
         raise SpecError("x, hue and col must name different parameters.")
     for axis in map(str, dataset.dims):
@@ -196,7 +199,7 @@ def _with_roles(
             and dim != name
             and (dim in dims.values() or grouped.is_sampled(dataset, dim))
         ):
-            # The points of one axis are dealt out by this parameter, which becomes a dimension.
+            # Split the points of one axis by this parameter's value, which becomes a new dimension.
             own, dim = dataset[name].variable, name
             levels = np.unique(own)
             if len(levels) > _PANELS:
@@ -210,7 +213,7 @@ def _with_roles(
 def _arranged(
     means: xr.DataArray, free: Mapping[str, Dimension], dims: Mapping[str, str]
 ) -> tuple[Dimension, Dimension | None]:
-    """The dimensions along x and in colour. The others get panels."""
+    """Choose the dimensions to show along x and by colour. The other dimensions get panels."""
     spare = [dim for dim in free.values() if dim.name not in dims.values()]
     if "x" not in dims and not spare:
         raise SpecError("hue and col leave no parameter for the x axis. Give one of them as `x`.")
@@ -231,7 +234,11 @@ def _arranged(
 
 
 def _claim_to_x(dim: Dimension) -> tuple[int, ...]:
-    """What cannot be shown by colours or panels comes first; then numbers, which make curves."""
+    """A sort key for how well a dimension suits the x axis.
+
+    Dimensions that colours or panels cannot show come first. Numeric dimensions come next, because
+    they make curves.
+    """
     is_curve = dim.is_numeric and len(dim) > 2
     return dim.is_scattered, dim.is_tall, len(dim) > SERIES, is_curve, len(dim)
 
@@ -243,7 +250,7 @@ def _caption(dataset: xr.Dataset, values: xr.DataArray, notes: Sequence[str]) ->
 
 
 def _single(name: str, scores: Scores, ax: Axes | None) -> CaptionedFigure:
-    """One setting: each replicate's value, beside their mean and its interval."""
+    """Draw a single setting: each replicate's value, beside the mean and its interval."""
     figure: Any = ax.figure if ax else figures.panels()[0]
     dataset, values = scores.dataset, scores.values
     axes, found = ax or figure.axes[0], estimate(scores)

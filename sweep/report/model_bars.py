@@ -22,7 +22,7 @@ _MOST_PANELS, MOST_BARS = 6, 24
 
 
 def questions(result: xr.Dataset, measure: str) -> Iterator[tuple[str, xr.Dataset]]:
-    """The parts of a result within which models may be compared; the first few of them."""
+    """Yield the first few parts of a result within which models can fairly be compared."""
     axes = grouped.axes(result)
     besides = [dim for dim in result[measure].dims if not _QUESTION & {*axes.get(str(dim), ())}]
     for label, at in cases(result[measure], besides=besides, most=_MOST_PANELS).items():
@@ -30,7 +30,7 @@ def questions(result: xr.Dataset, measure: str) -> Iterator[tuple[str, xr.Datase
 
 
 def models(result: xr.Dataset, scores: xr.DataArray, most: int = MOST_BARS) -> Cases:
-    """The settings along the dimensions of `scores`, in order; of too many, the best."""
+    """The settings along the dimensions of `scores`, in order. Only the best `most` are kept."""
     found = list(cases(scores).items())
     best = np.argsort(-scores.to_numpy().ravel(), kind="stable")[:most]
     alone = str(grouped.fixed(result).get("features", "model"))
@@ -50,7 +50,10 @@ def with_intervals(result: xr.Dataset, name: str) -> xr.Dataset:
 
 
 def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset | None) -> None:
-    """Each dataset has a `score`, and the `low` and `high` ends of its error bar."""
+    """Draw a bar for each model and each baseline.
+
+    `values` and `baselines` each hold a `score`, and the `low` and `high` ends of its error bar.
+    """
     bars = [(name, values.isel(at), COLOURS[0]) for name, at in ours.items()]
     if baselines is not None:
         others: list[Hashable] = [dim for dim in baselines.dims if dim != "baseline"]
@@ -64,7 +67,7 @@ def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset
 
 
 def caveats(result: xr.Dataset, name: str) -> str:
-    """What the caption of the bars of the measure `name` must add."""
+    """The caveats for the caption of a bar chart of the measure `name`."""
     scores, notes = averaged(result, name), []
     if sampled := method(scores_of(result, name)):
         notes.append(f"Lines are 95% intervals. {sampled}")
@@ -74,6 +77,7 @@ def caveats(result: xr.Dataset, name: str) -> str:
             notes.append("A baseline has no bar if its features are the same for every image.")
     if scores.size > MOST_BARS:
         notes.append(
-            f"The best {MOST_BARS} of {scores.size:,} settings are shown, and so look too good."
+            f"The best {MOST_BARS} of {scores.size:,} settings are shown, so their scores are "
+            "biased upward."
         )
     return " ".join([*notes, grouped.caveats(result.attrs)]).strip()

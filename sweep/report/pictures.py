@@ -16,7 +16,7 @@ _MOST_PANELS = 8
 
 
 def draw_pictures(values: xr.DataArray) -> Figure:
-    """An array of ([column,] [row,] y, x) on one colour scale: at most its first 8 by 8."""
+    """Draw an array ([column,] [row,] y, x) on one colour scale, in at most 8 by 8 panels."""
     dims = values.dims[:-2]
     if len(dims) > 2:
         raise SpecError(f"{values.name} has too many dimensions to draw. Select along {dims[0]}.")

@@ -11,7 +11,7 @@ Rows = list[tuple[str, ...]]
 
 
 def parameter_rows(parameters: type[Parameters]) -> Rows:
-    """Name, default and meaning; the class's own come first."""
+    """The name, default and meaning of each parameter. Inherited parameters come last."""
     fields = parameters.model_fields
     names = [name for kind in parameters.__mro__ for name in vars(kind).get("__annotations__", ())]
     rows: Rows = []

@@ -4,7 +4,7 @@ import unicodedata
 
 
 def printable(value: object) -> str:
-    """Text with its control characters spelled out, so that it cannot steer the terminal."""
+    """Escape control characters, so that a user's text cannot send commands to the terminal."""
     return "".join(c if _is_harmless(c) else repr(c)[1:-1] for c in str(value))
 
 

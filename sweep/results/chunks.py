@@ -1,4 +1,4 @@
-"""Walk an array in pieces, so that one larger than memory can be averaged, ranked or written."""
+"""Iterate over an array in pieces, so that it need not fit in memory."""
 
 from __future__ import annotations
 

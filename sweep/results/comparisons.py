@@ -56,7 +56,7 @@ def compare(
     pandas.DataFrame
         One row for each comparison: the `difference` (first minus second), its `se`, the `low`
         and `high` ends of its 95% interval, `p`, `p_holm` (corrected for all rows), and the
-        degrees of freedom `df`. `attrs["note"]` says what the test holds for.
+        degrees of freedom `df`. `attrs["note"]` says which population the test generalises to.
 
     Examples
     --------
@@ -113,7 +113,7 @@ def compare_groups(
 
 
 def holm(p: NDArray[Any]) -> NDArray[Any]:
-    """Holm's adjusted p-values. NaN is no test."""
+    """Holm's adjusted p-values. A NaN does not count as a test."""
     order = np.argsort(p)
     remaining = np.count_nonzero(~np.isnan(p)) - np.arange(len(p))
     adjusted = np.empty(len(p))
@@ -150,7 +150,8 @@ def _between(scores: Scores, between: str) -> Scores:
     pairs = np.array(list(combinations(places, 2)))
     names = [f"{key} {places[a]} minus {places[b]}" for a, b in pairs]
     if list(settings := grouped.settings(scores.dataset, dim)) != [key]:
-        # Along a zipped axis several parameters change together, and each side names them all.
+        # Several parameters change together along a zipped axis, so each side's label names all of
+        # them.
         sides = {
             place: ", ".join(f"{own}={grouped.label(v[place])}" for own, v in settings.items())
             for place in places
@@ -188,7 +189,9 @@ def _against(these: Groups, those: Groups, name: str) -> Scores:
         ours, theirs = (grouped.settings(side, dim) for side in aligned)
         shared = ours.keys() & theirs.keys()
         if not aligned[0].sizes[dim] or any((ours[key] != theirs[key]).any() for key in shared):
-            raise SpecError(f"the two results differ along {dim}. Choose one of each with --where.")
+            raise SpecError(
+                f"the two results differ along {dim}. Choose one value in each result with --where."
+            )
     if not _have_same_tests(first, second):
         raise SpecError(
             "the two results were not tested on the same images, so they cannot be paired. "
@@ -200,7 +203,11 @@ def _against(these: Groups, those: Groups, name: str) -> Scores:
 
 
 def _have_same_tests(first: Scores, second: Scores) -> bool:
-    """Results that name their test items must agree on them. Others must share an input."""
+    """Whether two results were tested on the same items.
+
+    Results that name their test items must agree on them. Other results must share an input and
+    must not have been split with different seeds.
+    """
     if all(own and (own.items.index or own.items.unit) for own in (first.sample, second.sample)):
         return first.has_same_items(second)
     datasets = first.dataset, second.dataset
@@ -214,7 +221,7 @@ def _named(gaps: Scores, name: str) -> Scores:
 
 
 def _tested(gaps: Scores, over: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    """The table of tests, and a note on what they hold for."""
+    """The table of tests, and a note that says which population they generalise to."""
     every = replicates(gaps.values)
     dims, new_items = sampled_by(gaps, list(dict.fromkeys(over)), every)
     if not dims and not gaps.sample:
@@ -234,7 +241,7 @@ def _tested(gaps: Scores, over: Sequence[str]) -> tuple[pd.DataFrame, str]:
     means = found.mean.to_dataset().assign_attrs(gaps.dataset.attrs)
     sizes = {dim: means.sizes[dim] for dim in (PAIR, *map(str, found.mean.dims))}
     names = [name for dim in sizes for name in grouped.settings(means, dim)]
-    # Settings that a child group or a selection fixes label the rows too.
+    # Also label the rows with any settings that a child group or a selection has fixed.
     swept = [name for own in grouped.axes(means).values() for name in own if name in means.coords]
     names = list(dict.fromkeys(names + swept))
 

@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
         return plus_minus(self.mean.item(), self.se.item()) + unit
 
     def p(self) -> xr.DataArray:
-        """Two-sided p of a t-test against 0. Values that do not vary allow no test: NaN."""
+        """The two-sided p of a t-test against 0, or NaN if the values do not vary."""
         t = abs(self.mean) / self.se.where(self.low < self.high)
         return t.copy(data=2 * special.stdtr(self.df.to_numpy(), -t.to_numpy()))
 
@@ -56,8 +56,9 @@ def estimate(
 ) -> Estimate:
     """Average scores over dimensions whose values are random samples; by default, the replicates.
 
-    The test items count as a sample too, unless `new_items` is false. A dimension that holds a
-    reference stays, with two labels: the reference, and the others.
+    The test items count as a sample too, unless `new_items` is false. A dimension with a reference
+    value, such as the unshuffled labels, is kept with two entries: the reference, and the mean of
+    the other values.
     """
     dims = replicates(scores.values) if over is None else over
     for dim in dims:
@@ -110,10 +111,11 @@ def _standard_error(terms: Sequence[Term], mean: NDArray[Any]) -> tuple[NDArray[
 def _interval_of_fraction(
     mean: NDArray[Any], se: NDArray[Any], df: NDArray[Any], units: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Korn & Graubard's (1998) interval, which holds near 0 and 1, where Student's does not.
+    """Korn & Graubard's (1998) interval. Unlike Student's, it stays valid near 0 and 1.
 
     It is the exact binomial interval for the number of independent trials that would give this
-    standard error. A score that does not vary, such as a perfect one, counts each unit as a trial.
+    standard error. If the outcomes do not vary, as with a perfect score, each unit counts as one
+    trial.
     """
     shrink = (special.ndtri(0.975) / special.stdtrit(df, 0.975)) ** 2
     trials = np.where(se == 0, units, shrink * mean * (1 - mean) / se**2)
@@ -125,7 +127,7 @@ def _interval_of_fraction(
 def sampled_by(
     scores: Scores, over: Sequence[str], replicates_sampled: Sequence[str]
 ) -> tuple[list[str], bool]:
-    """What `--over` makes a sample: dimensions, and whether the test items are one too.
+    """The dimensions that `--over` treats as random samples, and whether test items are too.
 
     Naming a replicate or the items restricts the sample to what is named. Any other dimension,
     such as `category`, is added to the sample, so that it cannot make an interval too narrow.
@@ -147,7 +149,10 @@ def sampled_by(
 def method(
     scores: Scores, over: Sequence[Hashable] | None = None, *, new_items: bool = True
 ) -> str:
-    """Say what the `estimate` of the same arguments holds for. Empty if it has no error."""
+    """Describe the population to which `estimate` generalises, given the same arguments.
+
+    The text is empty if the estimate has no standard error.
+    """
     values, sample = scores.values, scores.sample
     averaged = replicates(values) if over is None else over
     dims = [dim for dim in averaged if values.sizes[dim] > 1]
@@ -180,7 +185,10 @@ def plural(noun: str) -> str:
 
 
 def plus_minus(mean: float, se: float) -> str:
-    """A mean to the second figure of its standard error, or to four figures if it has none."""
+    """Format a mean to the second significant figure of its standard error.
+
+    A mean with no standard error gets four significant figures.
+    """
     if not (0 < se < math.inf and math.isfinite(mean)):
         return number(mean) + (" ± 0" if se == 0 else "")
     decimals = 1 - math.floor(math.log10(se))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from sweep.results.groups import Groups
 
-    #: By suffix.
+    #: The writer for each file suffix.
     Writers = dict[str, Callable[[Groups, Path], None]]
 
 EXPORT_MARK = f"{WORK}/exported"
@@ -59,7 +59,10 @@ def write_groups(
 def writing(
     path: str | os.PathLike[str], writers: Collection[str], *, force: bool
 ) -> Iterator[Path]:
-    """A temporary path, which becomes `path` once it is whole. `writers` are the suffixes."""
+    """Yield a temporary path, and rename it to `path` when the block succeeds.
+
+    `writers` lists the suffixes that are allowed.
+    """
     target = check_target(path, force=force, writers=writers)
     with tempfile.TemporaryDirectory(prefix=".sweep-", dir=target.parent) as folder:
         partial = Path(folder, target.name)
@@ -72,7 +75,7 @@ def writing(
 def check_target(
     path: str | os.PathLike[str], *, force: bool = False, writers: Collection[str] = ()
 ) -> Path:
-    """Refuse a path that cannot be written, as is best done before any long computation."""
+    """Refuse a path that cannot be written. Call this before any long computation."""
     target = Path(path).expanduser()
     suffix, suffixes = target.suffix.lower(), writers or WRITERS
     if suffix not in suffixes:
@@ -90,7 +93,8 @@ def check_target(
 def _lies_in_store(folder: Path) -> bool:
     places = folder.resolve(), *folder.resolve().parents
     stores = [p for p in places if (p / WORK).is_dir() and (p / "zarr.json").is_file()]
-    # A whole store's export is a store too, which may be replaced until something is run into it.
+    # The export of a whole store is itself a store. It may be replaced, unless a pipeline has since
+    # been run in it.
     was_run = (folder / BLOCKS).exists() or (folder / PACKS).exists()
     return len(stores) > ((folder / EXPORT_MARK).is_file() and not was_run)
 
@@ -135,7 +139,7 @@ def _streamed(dataset: xr.Dataset) -> Iterator[xr.Dataset]:
     with dask.config.set(scheduler="synchronous"):
         for name, large in portable.data_vars.items():
             if large.dtype.kind != "O" and large.ndim:
-                # Whole trailing dimensions, as the store has them.
+                # Keep the trailing dimensions whole in each chunk, as the store does.
                 portable[name] = large.variable.chunk(chunk_shape(large.shape, 2**22))
         yield portable
 
@@ -174,12 +178,12 @@ def _struct(dataset: xr.Dataset) -> dict[str, Any]:
 
 
 def _as_fields(values: dict[str, Any]) -> dict[str, Any]:
-    """MATLAB's names cannot hold the dot of `fine.patches`."""
+    """Replace characters that MATLAB does not allow in names, such as the dot in `a.patches`."""
     return {re.sub(r"\W", "_", name): value for name, value in values.items()}
 
 
 def _arrays(dataset: xr.Dataset) -> dict[str, NDArray[Any]]:
-    """Text has a fixed width here, which NumPy saves without pickling."""
+    """Every variable as an array. Text gets a fixed width, so that NumPy need not pickle it."""
     arrays = {str(name): values.to_numpy() for name, values in dataset.variables.items()}
     return {
         name: np.array(values.tolist(), str) if values.dtype.kind in "OT" else values

@@ -58,7 +58,7 @@ def _write_rows(groups: grouped.Groups, path: Path) -> None:
 
 
 def _names(features: xr.Dataset, dim: str) -> list[str]:
-    """A dimension's own labels; failing those, the coordinates along it; or else its places."""
+    """Names for a dimension's positions: its labels, its other coordinates, or else 0, 1, 2..."""
     along = [labels for labels in features.coords.values() if labels.dims == (dim,)]
     columns = [features[dim]] if dim in features.coords or not along else along
     spelled = (map(grouped.label, column.to_numpy().tolist()) for column in columns)

@@ -1,4 +1,4 @@
-"""A result's datasets: which variables are its measures, and how its groups join again."""
+"""Open a result's datasets, find its measures, and join its child groups."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ _COUNTED = {
     "untested_classes": "Classes with no test image were trained on but not scored: up to {:g}.",
 }
 _SUPERSEDED = (
-    "Out of date: this is an earlier result. The latest run of this sweep asked for another, "
-    "and has not finished it. See `sweep status`."
+    "Out of date: this is an earlier result. The latest run of this sweep asked for a different "
+    "result, and has not finished it. See `sweep status`."
 )
 
 
@@ -59,7 +59,7 @@ def open_groups(results: Results, name: str) -> Groups:
 
 
 def as_groups(result: xr.Dataset | xr.DataTree | xr.DataArray) -> Groups:
-    """The same for what `sweep.open` gives, whole or after a selection."""
+    """Like `open_groups`, for a result from `sweep.open`, whole or after a selection."""
     import xarray as xr
 
     if isinstance(result, xr.DataArray):
@@ -76,7 +76,7 @@ def leaves(tree: xr.DataTree) -> Groups:
 
 
 def _prepared(groups: Groups) -> Groups:
-    """Mark replicates, and note in the attributes what every view of the result must say."""
+    """Mark the replicates, and put the caveats that every display must show in the attributes."""
     groups = {
         path: with_candidates(marked(_validation_named(dataset)))
         for path, dataset in groups.items()
@@ -94,7 +94,7 @@ def _prepared(groups: Groups) -> Groups:
 
 
 def _validation_named(dataset: xr.Dataset) -> xr.Dataset:
-    """Store format 1 called a validation score `accuracy`."""
+    """Rename `accuracy` where it is a validation score, as it could be in store format 1."""
     held_out = dataset.coords.get("validation_images", fixed(dataset).get("validation_images"))
     name = f"{_VALIDATION}accuracy"
     if name in dataset or "accuracy" not in dataset or not np.all(held_out):
@@ -103,7 +103,7 @@ def _validation_named(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _with_point_ids(dataset: xr.Dataset, keys: Sequence[str]) -> xr.Dataset:
-    """Store format 1 has no `point_id`, but its record lists each point's key."""
+    """Add `point_id`, which store format 1 lacks, from the points' keys in the record."""
     sizes = {dim: dataset.sizes[dim] for dim in axes(dataset)}
     if len(set(keys)) == len(keys) or len(keys) != math.prod(sizes.values()):
         return dataset
@@ -134,7 +134,11 @@ def fixed(dataset: xr.Dataset) -> dict[str, Any]:
 
 
 def is_sampled(dataset: xr.Dataset, dim: str) -> bool:
-    """Whether an axis came from `sample`. Store format 1 does not say, but a `zip` is short."""
+    """Whether an axis came from `sample`.
+
+    Store format 1 does not record this. There, a long axis that sets several parameters is taken as
+    sampled, since a `zip` is usually short.
+    """
     if "sampled" in (spec := dataset.attrs.get("spec", {})):
         return dim in spec["sampled"]
     return dim not in axes(dataset).get(dim, [dim]) and dataset.sizes[dim] > 12
@@ -154,7 +158,10 @@ def dimension(groups: Groups, key: str, option: str) -> str:
 
 
 def variables(groups: Groups) -> dict[str, xr.DataArray]:
-    """Each variable, from the first group that has it. One whose points all failed has none."""
+    """Each variable, from the first group that has it.
+
+    A group whose points all failed has no variables.
+    """
     found: dict[str, xr.DataArray] = {}
     for dataset in groups.values():
         for name, values in dataset.data_vars.items():
@@ -167,7 +174,7 @@ def is_numeric(values: xr.DataArray) -> bool:
 
 
 def measures(groups: Groups) -> list[str]:
-    """The experiment's headline variables, or else all that are one number a point."""
+    """The experiment's headline variables, or else all variables with one number per point."""
     numeric = {name: values for name, values in variables(groups).items() if is_numeric(values)}
     dataset = first(groups)
     names = [name for name in dataset.attrs.get("headline", ()) if name in numeric] or [
@@ -198,7 +205,7 @@ def measure(groups: Groups, name: str | None) -> str:
 
 
 def take(groups: Groups, names: Sequence[str]) -> Groups:
-    """Just these variables: in one dataset, if they are small and alike in every group."""
+    """Select variables, joining the groups into one dataset if they are small and alike."""
     taken = {
         path: dataset[[name for name in names if name in dataset]]
         for path, dataset in groups.items()
@@ -210,12 +217,12 @@ def take(groups: Groups, names: Sequence[str]) -> Groups:
             joined = _joined(list(taken.values()), split)
             return {"": joined.transpose(*axes(joined), ..., missing_dims="ignore")}
         except ValueError:
-            pass  # Their own dimensions differ, which is what the groups are for.
+            pass  # The groups' dimensions differ, so they stay separate.
     return {path: dataset for path, dataset in taken.items() if dataset}
 
 
 def take_one(groups: Groups, name: str, *companions: str) -> xr.Dataset:
-    """One variable in memory, to draw or to analyse, with any others of the same shape."""
+    """Load one variable for drawing or analysis, with any `companions` of the same shape."""
     dataset, *others = take(groups, [name, *companions]).values()
     if others:
         raise SpecError(f"{name} has another shape in each child group. Select one child.")
@@ -239,7 +246,7 @@ def _joined(parts: list[xr.Dataset], dims: Sequence[str]) -> xr.Dataset:
 
 
 def settings(dataset: xr.Dataset, dim: str) -> dict[str, NDArray[Any]]:
-    """What changes along a dimension: its parameters, or its own labels, or else its places."""
+    """The values that vary along a dimension: its parameters, its labels, or else 0, 1, 2..."""
     along = [name for name in axes(dataset).get(dim, ()) if name in dataset.coords]
     along = [name for name in along if dataset[name].dims == (dim,)] or [dim]
     return {name: dataset[name].to_numpy() for name in along}
@@ -261,19 +268,22 @@ def title(dataset: xr.Dataset) -> str:
 
 
 def numbers(labels: NDArray[Any]) -> NDArray[Any] | None:
-    """A sampled parameter as numbers, NaN where it does not apply; None if it is a choice."""
+    """A sampled parameter's values as numbers, with NaN where the parameter does not apply.
+
+    Returns None if the parameter is categorical.
+    """
     if labels.dtype.kind in "iuf":
         return labels.astype(float)
     try:
         found = np.array(["nan" if v in ("", "null") else str(v) for v in labels.tolist()], float)
     except ValueError:
         return None
-    # Among a few values, null is one more choice.
+    # A parameter with only a few values is treated as categorical, with null as one category.
     return found if len(np.unique(found)) > 8 else None
 
 
 def caveats(attrs: Mapping[str, Any]) -> str:
-    """What a reader must know of a result; empty if nothing."""
+    """The warnings that must be shown with a result, or "" if there are none."""
     missing = attrs.get("missing_points")
     failed = (
         [f"Incomplete: {missing:,} of {attrs['points']:,} points failed; see `sweep status`."]

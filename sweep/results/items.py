@@ -30,7 +30,8 @@ class Sample:
 
     items: Items
     names: pd.Index[Any]
-    #: Each unit's term in a score's sampling error. The sum of their squares is its variance.
+    #: Each unit's term in a score's sampling error. The sum of the squared terms is the score's
+    #: variance.
     errors: sparse.csr_array
     #: Each unit's weight in a score. The weights of one score sum to 1.
     weights: sparse.csr_array
@@ -50,7 +51,7 @@ class Sample:
 
 
 def stacked(samples: Sequence[Sample]) -> Sample:
-    """One sample with the rows of all these, in which units of the same name share a column."""
+    """Stack the rows of several samples. Units with the same name share a column."""
     if len(samples) == 1:
         return samples[0]
     names = pd.Index(np.concatenate([sample.names for sample in samples])).unique()
@@ -74,7 +75,10 @@ def declared_items(values: xr.DataArray) -> Items | None:
 
 
 def read_sample(result: xr.Dataset, name: str) -> Sample | None:
-    """A row for each cell of the score `name`, in order. None if the result lacks its items."""
+    """Read the sample of the score `name`, with one row for each of the score's cells.
+
+    Returns None if the result does not store the score's items.
+    """
     score, items = result[name].variable, declared_items(result[name])
     if items is None:
         return None
@@ -121,7 +125,7 @@ def read_sample(result: xr.Dataset, name: str) -> Sample | None:
 
 
 class _Design(NamedTuple):
-    """Who was tested and who trained. A unit is given as its place in `names`."""
+    """Which units were tested and which were trained on, as indices into `names`."""
 
     names: pd.Index[Any]
     #: The unit and the class of each test item.
@@ -146,7 +150,8 @@ def _design(result: xr.Dataset, items: Items, item_dim: str) -> _Design:
     else:
         last = max(int(own.max()) for own in (places, trained) if own is not None and own.size)
         labels = xr.Variable(dim, np.arange(last + 1))
-    # An item that stands alone is marked, so that its name cannot be mistaken for a group's.
+    # Prefix the name of an ungrouped item with a tab, so that it cannot be mistaken for the name of
+    # a group.
     labels = labels.copy(data=np.array([f"\t{label}" for label in labels.values.tolist()], object))
     if items.unit:
         given = result[items.unit].variable.to_base_variable().compute().astype(object)
@@ -168,7 +173,7 @@ def _codes(labels: xr.Variable) -> tuple[xr.Variable, pd.Index[Any]]:
 
 
 def _places(listed: xr.DataArray) -> xr.Variable:
-    """Places along a dimension, with -1 where a short list was padded."""
+    """Indices along a dimension, with -1 where a short list was padded."""
     places = listed.to_numpy()
     return xr.Variable(listed.dims, np.where(places >= 0, places, -1).astype(np.int32))
 

@@ -24,7 +24,7 @@ def maps(result: xr.Dataset, image: str | int, layer: MapLayer = "c1") -> list[x
     result
         A `features` result, or a group of the C1 that a sweep keeps.
     image
-        The image's name or place.
+        The image's name or index.
     layer
         `s1` or `c1`.
 
@@ -104,7 +104,7 @@ def patches(result: xr.Dataset) -> list[xr.DataArray]:
 
 
 def labelled_patches(groups: Sequence[Any], angles: Sequence[float]) -> list[xr.DataArray]:
-    """Patches are numbered through all the sizes, as C2's columns are."""
+    """Label arrays of patches. Numbering runs on through all sizes, as C2's columns do."""
     found, first = [], 0
     for group in groups:
         count, _, rows, columns = group.shape
@@ -156,7 +156,7 @@ def _unswept(result: xr.Dataset, name: str, remedy: str) -> xr.Variable:
 
 
 def _split(flat: xr.Variable, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    """Consecutive lazy arrays of these shapes."""
+    """Cut a flat variable into consecutive lazy arrays of these shapes."""
     edges = np.cumsum([0, *map(math.prod, shapes)])
     return [
         flat[start:stop].chunk(-1).data.reshape(shape)

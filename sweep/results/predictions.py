@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FILE = "test_file"
-#: Each name's variable of indices, and the coordinate that they index.
+#: For each coordinate of names: the variable of indices, and the coordinate that those indices
+#: refer to.
 _NAMES = {
     FILE: ("test_image", "image"),
     "test_label": ("test_image", "label"),
@@ -34,7 +35,10 @@ def with_names(result: xr.Dataset, variables: Sequence[str]) -> xr.Dataset:
 
 
 def near_copy_note(results: Iterable[xr.Dataset]) -> str:
-    """A caveat that counts and names the near copies of the point that has most; else empty."""
+    """A caveat about near copies, or "" if there are none.
+
+    It gives the count and an example from the point that has the most near copies.
+    """
     counts = [
         (each.near_copies.fillna(0).compute(), each) for each in results if "near_copies" in each
     ]

@@ -1,4 +1,4 @@
-"""Select, average and rank the cells of a result, reading no more than that takes."""
+"""Select, average and rank the cells of a result, reading only the cells that are needed."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _ORDERINGS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": opera
 
 @dataclass(frozen=True)
 class Condition:
-    """Such as `sigma=2,4` or `noise<10`."""
+    """One `--where` condition, such as `sigma=2,4` or `noise<10`."""
 
     key: str
     relation: str
@@ -56,14 +56,17 @@ class Condition:
         return np.where(matches(labels, self.value), "=" in self.relation, ordered)
 
     def choices(self, labels: NDArray[Any]) -> list[str]:
-        """Commas separate values, except in a list's brackets or in a label that is there."""
+        """Split the value at commas, except inside brackets or if it matches a label as it is."""
         if matches(labels, self.value).any():
             return [self.value]
         return re.split(r",(?![^\[]*\])", self.value)
 
 
 def matches(labels: NDArray[Any], text: str) -> NDArray[np.bool_]:
-    """Labels that are `text`; failing any, those that it spells more loosely."""
+    """A mask of the labels that equal `text`.
+
+    If no label matches exactly, rounding of numbers and differences in spaces are allowed.
+    """
     if labels.dtype.kind in "iuf":
         exact = labels == _number(text)
         if exact.any() or labels.dtype.kind != "f":
@@ -100,7 +103,11 @@ class Query:
         return any(vars(self).values())
 
     def apply(self, groups: Groups, *, everything: bool = False) -> Groups:
-        """With no `names`, take the measures; or `everything`, if only selecting."""
+        """Run the query.
+
+        If it names no variables, it takes the measures. With `everything`, a query that only
+        selects takes every variable.
+        """
         if self.top and self.bottom:
             raise SpecError("give --top or --bottom, not both.")
         conditions = [Condition.parse(text) for text in self.where]
@@ -152,7 +159,7 @@ class Query:
 
 
 def select_each(sweeps: Sequence[Groups], where: Sequence[str]) -> list[Groups]:
-    """Apply each condition to those of the sweeps that have its label."""
+    """Apply each condition to every sweep that has the condition's coordinate."""
     selected = list(sweeps)
     for text in where:
         having = [Condition.parse(text).key in grouped.first(each).coords for each in selected]
@@ -238,7 +245,7 @@ def _average(scores: Scores, mean: Sequence[str], over: Sequence[str]) -> dict[s
 
 
 def interval_notes(groups: Groups) -> str:
-    """What the intervals in the answer to a query hold for."""
+    """The notes that say which population the intervals in a query's answer generalise to."""
     notes = (values.attrs.get("comment") for values in grouped.variables(groups).values())
     return " ".join(filter(None, dict.fromkeys(notes)))
 
@@ -266,15 +273,15 @@ def _refuse_leaky_ranking(dataset: xr.Dataset) -> None:
     for dim in resampled(values):
         if values.sizes[dim] > 1:
             raise SpecError(
-                f"one {dim}'s validation images are another's test images, so a ranking over "
-                f"several lets test images choose the settings. Use `select` in the sweep, which "
-                f"chooses within each {dim}; or rank and then test on one, with --where {dim}="
-                f"{grouped.label(values[dim][0].item())}."
+                f"one {dim}'s validation images are another {dim}'s test images, so a ranking "
+                "over several lets test images choose the settings. Use `select` in the sweep, "
+                f"which chooses within each {dim}; or rank and then test on one, with --where "
+                f"{dim}={grouped.label(values[dim][0].item())}."
             )
 
 
 def _rank(dataset: xr.Dataset, count: int, sign: int) -> xr.Dataset:
-    """The cells where `sign` times the first variable is least. Ties keep their order."""
+    """The `count` cells where `sign` × the first variable is lowest. Ties keep their order."""
     values = next(iter(dataset.data_vars.values()))
     _check_numeric(values)
     keys, places, start = np.empty(0), np.empty(0, int), 0

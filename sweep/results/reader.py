@@ -27,7 +27,7 @@ class IncompleteWarning(UserWarning):
 
 
 class SupersededWarning(UserWarning):
-    """A later run set out to replace or extend a result, and has not done so."""
+    """A later run started to replace or extend a result, but has not finished."""
 
 
 class SetAsideWarning(UserWarning):
@@ -56,7 +56,7 @@ class Results(Mapping[str, Any]):
             for node in tree.subtree:
                 node.attrs["status"] = "superseded"
             warnings.warn(
-                f"{name} is from an earlier run. A later one, which asked for something else, "
+                f"{name} is from an earlier run. A later run, which asked for a different result, "
                 "failed or has not finished; see `sweep status`.",
                 SupersededWarning,
                 stacklevel=2,
@@ -120,7 +120,7 @@ class Results(Mapping[str, Any]):
         return [name for name in self.store.names(RECORDS) if not has_result(self.store, name)]
 
     def is_superseded(self, record: Record) -> bool:
-        """Whether a run has since set out to make another result of this name."""
+        """Whether a later run has started to make a different result with this name."""
         return record.is_superseded(self.store)
 
     def __contains__(self, name: object) -> bool:

@@ -1,4 +1,4 @@
-"""Which dimensions of a result are repeats of one measurement, and how those depend on each other.
+"""Find the dimensions of a result that are repeats, and whether the repeats are independent.
 
 The facts are kept on the coordinates, so that they follow a variable through selection and
 arithmetic.
@@ -21,7 +21,7 @@ _BY_NAME: dict[str, dict[str, Any]] = {
     "draw": {"resamples": True},
     "shuffle": {"reference": 0},
 }
-#: Coordinates that the estimator reads. They label nothing.
+#: Coordinates that only the estimator reads. They are never shown as labels.
 BOOKKEEPING = ("point_id",)
 
 
@@ -32,7 +32,7 @@ def marked(result: xr.Dataset) -> xr.Dataset:
     parts = [result[name] for name in ("test_image", "train_image") if names and name in result]
     parts = [part.where(part >= 0) for part in parts]
     for name in names:
-        # A seed, for one, is not declared to redraw the split, yet may.
+        # A replicate such as `seed` may redraw the split without being declared to do so.
         resamples = declared[name].get("resamples") or any(_varies(part, name) for part in parts)
         marks: dict[str, Any] = {"replicate": "resampled" if resamples else "independent"}
         if (reference := declared[name].get("reference")) is not None:
@@ -56,7 +56,10 @@ def resampled(values: xr.DataArray | xr.Dataset) -> list[str]:
 
 
 def apart(values: xr.DataArray, dim: Hashable) -> dict[str, xr.DataArray]:
-    """The reference along `dim`, such as the real labels, and the others; if it has both."""
+    """Split `dim` into its reference value, such as the real labels, and the other values.
+
+    The result is empty unless the dimension has both.
+    """
     reference = values[dim].attrs.get("reference")
     is_reference = values[dim].to_numpy() == reference
     if is_reference.all() or not is_reference.any():
@@ -66,7 +69,7 @@ def apart(values: xr.DataArray, dim: Hashable) -> dict[str, xr.DataArray]:
 
 
 def distinct(values: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray:
-    """NaN in place of each point that is the same computation as an earlier one along `dims`."""
+    """Put NaN at each point that repeats the computation of an earlier point along `dims`."""
     if "point_id" not in values.coords:
         return values
     along = [dim for dim in dims if dim in values.point_id.dims]

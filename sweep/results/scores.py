@@ -57,7 +57,7 @@ class Scores:
         return sparse.csr_array(entries, (counts.size, self.sample.errors.shape[0]))
 
     def mean(self, dims: Sequence[Hashable]) -> Scores:
-        """Average over dimensions whose values are taken as they are, and not as a sample."""
+        """Average over dimensions that are treated as fixed, and not as random samples."""
         own = self.counted_once(dims)
         sample = own.sample and own.sample.combined(own.averaging(dims))
         return _numbered(own.values.mean(dims, keep_attrs=True), sample, self.dataset.attrs)
@@ -70,7 +70,7 @@ class Scores:
         gaps = first.astype(float) - second.astype(float)
         gaps = gaps.drop_vars(["point_id", "missing"], errors="ignore").rename("difference")
         if "point_id" in first.coords and "point_id" in second.coords:
-            # A difference repeats another only if both of its points do.
+            # Two differences are the same computation only if both of their points are the same.
             a, b = (side.point_id.variable.astype(np.int64) for side in (first, second))
             gaps = gaps.assign_coords(point_id=a * (b.max() + 1) + b)
         if not (self.sample and other.sample):
@@ -117,7 +117,7 @@ def scores_of(result: xr.Dataset, name: str) -> Scores:
 
 
 def take_scores(groups: grouped.Groups, name: str) -> dict[str, Scores]:
-    """One measure of a result: as one `Scores` if its child groups can be joined, or else many."""
+    """One measure of a result, by group. Child groups are joined into one where possible."""
     numbered, sample = _with_rows(groups, name)
     taken = grouped.take(numbered, [name, _ROW])
     return {path: Scores(dataset, name, sample) for path, dataset in taken.items()}
@@ -130,7 +130,7 @@ def take_joined_scores(groups: grouped.Groups, name: str) -> Scores:
 
 
 def _with_rows(groups: grouped.Groups, name: str) -> tuple[grouped.Groups, Sample | None]:
-    """One sample for a measure in all child groups, and the groups with their rows in it."""
+    """Stack a measure's samples from all child groups, and note each score's row in the stack."""
     having = {path: dataset for path, dataset in groups.items() if name in dataset}
     samples = [own for dataset in having.values() if (own := read_sample(dataset, name))]
     sample = stacked(samples) if len(samples) == len(having) else None

@@ -1,4 +1,4 @@
-"""The one setting that a stored sweep stands for, as parameters to use again."""
+"""Recover the parameters of a stored sweep's single or selected setting, for reuse."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from sweep.results.replicates import replicates
 def chosen_settings(
     groups: Groups, where: Sequence[str], ignored: Sequence[str]
 ) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The parameters and the named models of a sweep's one setting, or of its `select`'s choice.
+    """The parameters and named models of a sweep's only setting, or of its selected setting.
 
     `where` must leave one value on each axis, apart from replicates and axes of `ignored`
     parameters. Where splits chose differently, validation scores decide; test scores never do.
@@ -45,7 +45,7 @@ def chosen_settings(
         # An axis of lists or of mixed types keeps its values as text.
         typed = parse_yaml(value, key) if is_label and isinstance(value, str) else value
         if is_label and isinstance(typed, float) and typed.is_integer():
-            typed = int(typed)  # A column of whole numbers may be floats, to hold NaN.
+            typed = int(typed)  # Integers may have been stored as floats, to allow NaN.
         (models[model] if model else params)[name] = typed
     return params, dict(models)
 

@@ -24,8 +24,9 @@ from sweep.results.reader import Results
 if TYPE_CHECKING:
     import xarray as xr
 
-#: The other measures and outcomes of the built-in experiments, beside those that every result
-#: marks itself. They are listed here so that the results of earlier releases have them too.
+#: The measures and outcomes of the built-in experiments, in addition to the variables that a result
+#: itself marks as such. They are listed here so that they also apply to results from earlier
+#: releases.
 _MEASURES = {
     "categorization": "confusion prediction test_image train_image near_copy near_copy_of",
     "detection": "score is_target test_image train_image near_copy near_copy_of",
@@ -65,8 +66,8 @@ def export_results(
                 for group, dataset in tree.items()
                 for variable in _shared(dataset, also)
             }
-            # Arrays are the folders in which no other array or group lies. The store is listed,
-            # and not the record, so that the variables that a user added are reported too.
+            # An array is a folder that holds no other array or group. The files are listed from the
+            # store instead of the record, so that variables that a user added are reported too.
             files = results.store.sizes(record.locate(results.store))
             nodes = {dirname(file) for file in files if file.endswith(METADATA)}
             arrays = nodes - set(map(dirname, nodes)) - tree.keys()
@@ -91,7 +92,8 @@ def _shared(dataset: xr.Dataset, also: Collection[str]) -> Iterator[str]:
     yield from kept
     labelled = {dim for values in kept.values() for dim in values.dims}
     for name, values in dataset.coords.items():
-        # Indices such as `test_image` point into names, along a dimension that no measure has.
+        # Keep all text coordinates, because indices such as `test_image` refer to names along a
+        # dimension that no measure has.
         if values.dtype.kind == "U" or (values.ndim == 1 and values.dims[0] in labelled):
             yield str(name)
 
@@ -104,7 +106,8 @@ def _copy(results: Results, record: Record, target: Store, folders: Collection[s
             data = record.read(results.store, source, file)
             target.write(f"{record.name}/{file}", data)
             files[file] = fingerprint(data)
-    # With its own key, a run of the pipeline on the copy would take the result to be whole.
+    # The key is replaced. With the original key, running the pipeline on the copy would wrongly
+    # treat the result as complete.
     replace(record, key="exported", files=files, sources=[], maps={}).save(target)
     if results.is_superseded(record):
         target.save(f"{WANTED}/{record.name}", {"key": "", "nodes": []})

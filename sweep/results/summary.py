@@ -72,7 +72,7 @@ def stored_summaries(store: Store, name: str, rows: int) -> list[Listing]:
 
 
 def _leading(dataset: xr.Dataset, rows: int) -> dict[str, slice]:
-    """The part of each setting's axis that the first `rows` rows of a summary lie in."""
+    """For each axis of settings, the slice that the first `rows` rows of a summary need."""
     kept = {}
     for dim in reversed(grouped.axes(dataset)):
         if dim in dataset.dims and dim not in replicates(dataset):
@@ -81,7 +81,10 @@ def _leading(dataset: xr.Dataset, rows: int) -> dict[str, slice]:
 
 
 def _summary(name: str, table: Sequence[Scores], most: int, whole: dict[str, int]) -> Listing:
-    """`whole` gives the full length of each axis of which `table` holds only a part."""
+    """Make one table of a summary.
+
+    `table` may hold only a part of some axes, and `whole` gives the full lengths of those axes.
+    """
     dataset = table[0].dataset
     found = {scores.name: estimate(scores) for scores in table}
     means = xr.Dataset({key: each.mean for key, each in found.items()}, attrs=dataset.attrs)
@@ -112,7 +115,7 @@ def _summary(name: str, table: Sequence[Scores], most: int, whole: dict[str, int
 
 
 def _methods(table: Sequence[Scores]) -> list[str]:
-    """What the measures' intervals hold for. Where that differs, the measures are named."""
+    """Notes on which population the intervals generalise to, by measure if they differ."""
     measures: dict[str, list[str]] = {}
     for scores in table:
         measures.setdefault(method(scores), []).append(scores.name)
@@ -147,7 +150,7 @@ def interval(low: float, high: float) -> str:
 
 
 def span(counts: Iterable[int]) -> str:
-    """Such as `20`, or `17 to 20`."""
+    """A range of counts as text, such as `20` or `17 to 20`."""
     distinct = sorted(set(counts))
     return f"{distinct[0]:,}" + (f" to {distinct[-1]:,}" if distinct[1:] else "")
 
@@ -157,7 +160,7 @@ def at(dataset: xr.Dataset) -> str:
 
 
 def averaging(scores: Scores, over: Sequence[str] | None = None) -> str:
-    """Say what the means are over, by default the replicates, and what their intervals hold for."""
+    """Say which dimensions were averaged, by default the replicates, and describe the intervals."""
     over = replicates(scores.values) if over is None else over
     return f"{_means_over(over)} {method(scores, over)}".strip()
 

@@ -25,7 +25,7 @@ _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d*)?([eE][+-]?\d+)?")
 
 
 def header(datasets: Iterable[xr.Dataset]) -> list[str]:
-    """Labels first, then variables."""
+    """The names of the columns: labels first, then variables."""
     blocks = [block for dataset in datasets for block in _blocks(dataset)]
     labels = [name for block in blocks for name in _labels(block)]
     return list(dict.fromkeys([*labels, *(str(name) for block in blocks for name in block)]))
@@ -38,7 +38,10 @@ def count(datasets: Iterable[xr.Dataset]) -> int:
 def rows(
     datasets: Iterable[xr.Dataset], columns: Sequence[str], spell: Spelling, at_once: int = 2**16
 ) -> Iterator[tuple[str, ...]]:
-    """Variables of unrelated dimensions take turns, and leave each other's columns empty."""
+    """Yield the rows as text.
+
+    Variables with unrelated dimensions get separate rows, and leave each other's columns empty.
+    """
     for block in (block for dataset in datasets for block in _blocks(dataset)):
         is_row = _is_row(block)
         for slab in slabs(is_row.shape, at_once):
@@ -48,7 +51,11 @@ def rows(
 
 
 def _blocks(dataset: xr.Dataset) -> list[xr.Dataset]:
-    """Each variable joins every widest one that has all of its dimensions, and is repeated."""
+    """Group the variables into blocks that can share rows.
+
+    There is a block for each maximal set of dimensions. A variable joins every block that has all
+    of its dimensions, and is repeated along the block's other dimensions.
+    """
     spans = {name: frozenset(values.dims) for name, values in dataset.data_vars.items()}
     widest = [own for own in spans.values() if not any(own < other for other in spans.values())]
     return [dataset[[n for n in spans if spans[n] <= span]] for span in dict.fromkeys(widest)]
@@ -67,7 +74,11 @@ def _is_row(block: xr.Dataset) -> NDArray[np.bool_]:
 
 
 def _labels(block: xr.Dataset) -> list[str]:
-    """What is fixed; each dimension, followed by the coordinates along it; then the rest."""
+    """The label columns, in order.
+
+    Scalar coordinates come first, then each dimension followed by its own coordinates, and then any
+    other coordinates.
+    """
     spans = {str(name): labels.dims for name, labels in block.coords.items()}
     spans = {name: span for name, span in spans.items() if name not in BOOKKEEPING}
     names = [name for name, span in spans.items() if not span]

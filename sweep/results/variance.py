@@ -37,7 +37,10 @@ class Term(NamedTuple):
 
 
 def moments(values: xr.Variable, axes: tuple[int, ...]) -> Moments:
-    """Merged slab by slab, as in Chan, Golub & LeVeque 1983, so the values need not fit memory."""
+    """The mean, sum of squares and count over `axes`.
+
+    They are merged slab by slab (Chan, Golub & LeVeque 1983), so the values need not fit in memory.
+    """
     shape = [1 if axis in axes else length for axis, length in enumerate(values.shape)]
     total, squares, n = np.zeros(shape), np.zeros(shape), np.zeros(shape, int)
     for slab in slabs(values.shape):
@@ -58,7 +61,9 @@ def moments(values: xr.Variable, axes: tuple[int, ...]) -> Moments:
 def variance_terms(
     scores: Scores, dims: Sequence[Hashable], whole: Moments, sample: Sample | None
 ) -> list[Term]:
-    """The terms of the variance of the mean over `dims`. The first is that of `sample`, if given.
+    """The terms of the variance of the mean over `dims`.
+
+    If `sample` is given, the first term is the variance due to the test items.
 
     `whole` holds the moments of the scores over all of `dims`.
     """
@@ -80,7 +85,10 @@ def variance_terms(
 
 @dataclass(frozen=True)
 class _Average:
-    """Scores averaged over `dims`. A factor is one or more of `dims`, and a level is one value."""
+    """Scores averaged over `dims`.
+
+    A factor is one or more of `dims`, and a level is one value of a factor.
+    """
 
     scores: Scores
     dims: Sequence[Hashable]
@@ -106,7 +114,7 @@ class _Average:
         return levels._replace(squares=np.maximum(levels.squares - noise, 0))
 
     def crossing(self, splits: Sequence[Hashable]) -> Array:
-        """How far the tested items also train: from 0 for one split, to 1 for cross-validation.
+        """How much the test items also train: 0 for a single split, and 1 for cross-validation.
 
         Two items that each train the other's classifier have correlated outcomes, which can double
         the variance. This is the squared cosine between how often items test and train.
@@ -118,10 +126,10 @@ class _Average:
         return np.where(lengths > 0, self._dots(tested, trained) ** 2 / lengths, 0)
 
     def overlap(self, splits: Sequence[Hashable]) -> Array:
-        """The training items that two splits share, over those that they do not. At most 1.
+        """The ratio of shared to unshared training items between two splits, capped at 1.
 
-        The scatter between splits shows only the effect of the items that differ. This factor
-        gives the effect of the shared ones, as in Nadeau & Bengio (2003).
+        The scatter between splits shows only the effect of the items that differ. This factor gives
+        the effect of the shared items, as in Nadeau & Bengio (2003).
         """
         if not (self.sample and self.sample.training.nnz):
             return np.ones(())

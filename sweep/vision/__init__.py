@@ -1,4 +1,7 @@
-"""The science: arrays in, arrays out. Images are grey (row, column) on a 0-255 scale."""
+"""The algorithms, as functions from arrays to arrays.
+
+Images are grey (row, column) arrays on a 0-255 scale.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Names for the arrays that the science passes around."""
+"""Type aliases for NumPy arrays."""
 
 from typing import Any
 

@@ -1,14 +1,15 @@
 """gentleBoost with regression stumps (Friedman, Hastie & Tibshirani 2000).
 
-Every round finds the best stump of all, but measures few of them in full. With labels ±1 and
-weights that sum to 1, a stump's squared error is 1 − S²/W on the left − S²/W on the right, where
-S sums the signed weights and W the weights. A feature is ruled out by either of two lower bounds:
+Every round finds the best of all possible stumps, but evaluates only a few features in full. With
+labels ±1 and weights that sum to 1, a stump's squared error is 1 − S²/W on the left − S²/W on the
+right, where S sums the signed weights and W sums the weights. A feature is skipped if either of two
+lower bounds on its error shows that it cannot win:
 
-- If no weight shrinks by more than some factor between rounds, no error does.
-- A float32 scan, one feature per SIMD lane, tries every cut, those between equal values too.
+- If no weight shrinks by more than some factor between rounds, no error shrinks by more.
+- A float32 scan, one feature per SIMD lane, tries every cut, even between equal values.
 
-What remains is measured on weights rounded to multiples of 2⁻⁵², whose sums are exact in any
-order. Features that divide the examples in the same way therefore tie exactly.
+The remaining features are evaluated with weights rounded to multiples of 2⁻⁵², whose sums are exact
+in any order. Features that divide the examples in the same way therefore tie exactly.
 """
 
 from numbers import Integral
@@ -31,13 +32,14 @@ _QUANTUM = 2.0**-52
 class GentleBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A gentleBoost classifier for two classes, with scikit-learn's interface.
 
-    The score is a sum of stumps, each fitted to labels ±1 by weighted least squares.
-    Thresholds lie midway between distinct training values. Among equally good stumps the first
-    feature wins, then the lowest threshold. If every feature is constant, so is the score.
+    The score is a sum of stumps, each fitted to labels ±1 by weighted least squares. Thresholds lie
+    midway between distinct training values. Among equally good stumps the first feature wins, then
+    the lowest threshold. If every feature is constant, the score is constant too.
 
-    A stump that makes no training error leaves the weights as they were, so every round picks
-    it again. With few positive examples many features are that good: the model is then the first
-    of them alone, and its scores are ±`n_rounds`. This is how the algorithm overfits one example.
+    A stump that makes no training error leaves the weights as they were, so every round picks it
+    again. With few positive examples, many features make no training error. The model then uses
+    only the first such feature, and its scores are ±`n_rounds`. This is how the algorithm overfits
+    one example.
 
     Parameters
     ----------
@@ -107,7 +109,10 @@ class GentleBoost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def fit_stumps(
     features: FloatArray, codes: IntArray, n_rounds: int
 ) -> tuple[IntArray, FloatArray, FloatArray]:
-    """`GentleBoost.fit` to classes 0 and 1, without its checks, which outlast a small fit."""
+    """Fit stumps to the classes 0 and 1, as `GentleBoost.fit` does.
+
+    This skips scikit-learn's input checks, which take longer than a small fit.
+    """
     values = np.array(features.T, np.float64, order="C")
     return _boost(values, values.argsort(axis=1).astype(np.uint32), 2.0 * codes - 1, n_rounds)
 
@@ -123,7 +128,7 @@ def sum_stumps(
 def _boost(
     values: FloatArray, order: IntArray, signs: FloatArray, n_rounds: int
 ) -> tuple[IntArray, FloatArray, FloatArray]:
-    """The stumps for `values` (feature, example), whose rows `order` sorts."""
+    """Fit stumps to `values` (feature, example). `order` holds the argsort of each row."""
     n_features, n = values.shape
     features = np.zeros(n_rounds, np.int64)
     thresholds = np.empty(n_rounds)
@@ -135,7 +140,8 @@ def _boost(
         for i in range(n):
             signed[i] = signs[i] * max(np.rint(weights[i] / _QUANTUM), 1.0) * _QUANTUM
         feature, threshold, below, above = _best_stump(values, order, signed, bounds)
-        # Without a mistake the weights stay as they are, and so does the best stump.
+        # If the stump makes no mistake, the weights do not change, so every later round would pick
+        # the same stump.
         is_final = below * above == -1
         for same in range(turn, n_rounds if is_final else turn + 1):
             features[same], thresholds[same] = feature, threshold
@@ -161,7 +167,10 @@ def _boost(
 def _best_stump(
     values: FloatArray, order: IntArray, signed: FloatArray, bounds: FloatArray
 ) -> tuple[int, float, float, float]:
-    """Feature, threshold and both leaves. Updates `bounds` for the features that it looks at."""
+    """The best stump's feature, threshold and two leaves.
+
+    This also updates `bounds`, the lower bounds on the error, for the features that it examines.
+    """
     n_features, n = values.shape
     balance, total = 0.0, 0.0
     coarse = np.empty(n, np.float32)
@@ -169,7 +178,7 @@ def _best_stump(
         balance += signed[i]
         total += abs(signed[i])
         coarse[i] = signed[i] if abs(signed[i]) > 1e-9 else 0  # Denormal squares are slow.
-    slack = (n + 8) * 2.0**-23  # Twice what a float32 sum of these weights can be off by.
+    slack = (n + 8) * 2.0**-23  # Twice the worst rounding error of a float32 sum of these weights.
 
     best, least_error = (0, np.inf, balance / total, balance / total), np.inf
     batch = np.empty(_LANES, np.uint32)
@@ -199,14 +208,17 @@ def _best_stump(
 
 @kernel
 def _scan(tile: FloatArray, balance: np.float32, slack: np.float32) -> FloatArray:
-    """The most that any cut takes off the error, for signed weights (rank, lane)."""
+    """The largest drop in error that any cut gives in each lane.
+
+    `tile` holds signed weights, with shape (rank, lane).
+    """
     state = np.zeros((3, _LANES), np.float32)
     for rank in range(len(tile) - 1):
         for lane in range(_LANES):
             s = state[0, lane] + tile[rank, lane]
             w = state[1, lane] + abs(tile[rank, lane])
             state[0, lane], state[1, lane] = s, w
-            # The slack keeps a side that weighs next to nothing from dividing by zero.
+            # The slack prevents division by zero when one side has almost no weight.
             s_above, w_below, w_above = balance - s, w + slack, np.float32(1) + slack - w
             gain = (s * s * w_above + s_above * s_above * w_below) / (w_below * w_above)
             state[2, lane] = max(state[2, lane], gain)
@@ -218,7 +230,10 @@ def _scan(tile: FloatArray, balance: np.float32, slack: np.float32) -> FloatArra
 def _fit(
     values: FloatArray, order: IntArray, signed: FloatArray, balance: float, total: float
 ) -> tuple[float, float, float, float]:
-    """Error, threshold and both leaves of one feature's best stump; infinite error if constant."""
+    """The error, threshold and two leaves of one feature's best stump.
+
+    The error is infinite if the feature is constant.
+    """
     s, w = 0.0, 0.0
     best_gain, best_rank, best_s, best_w = -np.inf, 0, 0.0, 0.0
     for rank in range(len(order) - 1):

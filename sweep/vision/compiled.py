@@ -16,13 +16,15 @@ R = TypeVar("R")
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a serial loop that releases the GIL, so that a worker's heartbeat goes on.
+    """Compile a serial loop that releases the GIL, so the worker can still send heartbeats.
 
-    numba's cache does not notice edits in other files: keep a kernel with its callees.
+    numba's cache does not notice edits in other files, so keep a kernel in the same file as the
+    functions that it calls.
     """
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    # numba names a function's cache files after it, and does not lock them, so two kinds of CPU
-    # that shared the files could each be handed the other's code.
+    # numba names the cache files after the function and does not lock them. If two kinds of CPU
+    # shared those files, one could load code that was compiled for the other. So the kind of CPU
+    # goes into the name.
     name = function.__qualname__
     function.__qualname__ = f"{name}.{_cpu_kind()}"
     # A read-only install with a read-only home has nowhere to cache, and compiles each time.
@@ -33,12 +35,15 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a step that only kernels call. It is compiled into them, so the call costs nothing."""
+    """Mark a function that only kernels call. It is inlined, so the call costs nothing."""
     return register_jitable(forceinline=True, error_model="numpy")(function)
 
 
 def uncounted(function: Callable[P, R]) -> Callable[P, R]:
-    """`inlined`, with no atomic counting of references. The step must make and return no array."""
+    """Like `inlined`, but without atomic reference counting.
+
+    The function must not create or return an array.
+    """
     return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
 
 

@@ -15,12 +15,13 @@ from PIL import Image
 from sweep.vision.arrays import FloatArray
 from sweep.vision.compiled import kernel
 
-# SIFT descriptors have no negative entry and a length of 512, so this is as far apart as they get.
+# SIFT descriptors have no negative entry and a norm of 512, so no two descriptors are further apart
+# than this.
 NO_KEYPOINT_DISTANCE = 512 * 2**0.5
 
 # A square is flat if its deviations from its mean have a norm below half a grey level.
 _FLAT_NORM = 0.5
-# Fragments and window columns correlated at once, so that the products stay in cache.
+# How many fragments and window columns are correlated at once, so that the products stay in cache.
 _FRAGMENTS, _COLUMNS = 64, 96
 
 
@@ -45,7 +46,9 @@ def sample_descriptors(
 
 
 def sift_features(descriptors_per_image: Iterable[FloatArray], reference: FloatArray) -> FloatArray:
-    """The least distance (image, reference) from each reference descriptor to an image's own.
+    """The distance from each reference descriptor to the nearest descriptor of each image.
+
+    The result has shape (image, reference).
 
     An image without keypoints gets `NO_KEYPOINT_DISTANCE`, as if nothing in it matched at all.
     """
@@ -77,7 +80,10 @@ def sample_fragments(
     smallest: int = 8,
     largest: int = 32,
 ) -> list[FloatArray]:
-    """Squares from random places in random images, with sides uniform among those that fit."""
+    """Cut squares from random places in random images.
+
+    The side of each square is drawn uniformly from the sides that fit its image.
+    """
     if not 2 <= smallest <= largest:
         raise ValueError(f"fragment sides must rise from 2 px or more, not {smallest} to {largest}")
     sources = [image for image in map(_grey, images) if min(image.shape) >= smallest]
@@ -98,9 +104,10 @@ def fragment_features(images: Iterable[ArrayLike], fragments: Sequence[ArrayLike
     A flat fragment or window correlates 0 with anything, and a fragment that does not fit inside
     an image gives 0. Pass many images at once: they share the fragments' preparation.
 
-    The image is cut into overlapping strips of rows. A Fourier transform down a strip leaves,
-    at each frequency, a short correlation along the row. That and the inverse transform are both
-    matrix products over many fragments, with about a third of the direct method's arithmetic.
+    The image is cut into overlapping strips of rows. A Fourier transform down a strip leaves, at
+    each frequency, a short correlation along the row. That correlation and the inverse transform
+    are both matrix products over many fragments. Together they need about a third of the direct
+    method's arithmetic.
     """
     units = [_unit_fragment(fragment) for fragment in fragments]
     sides = np.array([len(unit) for unit in units])
@@ -123,7 +130,8 @@ def fragment_features(images: Iterable[ArrayLike], fragments: Sequence[ArrayLike
             side = int(sides[members[0]])
             if side <= min(image.shape):
                 scales = _inverse_norms(np.asarray(sums), np.asarray(squares), side)
-                # Equal strips of about twice the side need the least arithmetic.
+                # Strips of equal height, about twice the fragment's side, need the least
+                # arithmetic.
                 step = -(-len(scales) // max(round(len(scales) / (2 * side)), 1))
                 row[members] = _correlate(centred, scales, spectra(group, step + side - 1), step)
         rows.append(np.clip(row, -1, 1))
@@ -156,7 +164,10 @@ def _fourier(length: int) -> tuple[FloatArray, FloatArray]:
 
 
 def _fragment_spectra(units: FloatArray, length: int) -> FloatArray:
-    """(frequency, part × fragment, part × x): real matrices that multiply by the conjugate."""
+    """The fragments' spectra, as real matrices that multiply by the complex conjugate.
+
+    The shape is (frequency, part × fragment, part × x), where the part is real or imaginary.
+    """
     spectrum = np.fft.rfft(units, length, axis=1).transpose(1, 0, 2)
     blocks = [[spectrum.real, spectrum.imag], [-spectrum.imag, spectrum.real]]
     return np.ascontiguousarray(np.block(blocks), np.float32)
@@ -181,7 +192,10 @@ def _correlate(image: FloatArray, scales: FloatArray, spectra: FloatArray, step:
 
 @kernel
 def _inverse_norms(sums: FloatArray, squares: FloatArray, side: int) -> FloatArray:
-    """One over each window's norm about its mean, or 0 if it is flat, from integral images."""
+    """The reciprocal of each window's norm about its mean, or 0 if the window is flat.
+
+    `sums` and `squares` are the integral images of the pixels and of their squares.
+    """
     scales = np.empty((sums.shape[0] - side, sums.shape[1] - side), np.float32)
     for y in range(scales.shape[0]):
         total, energy = sums[y + side] - sums[y], squares[y + side] - squares[y]
@@ -194,7 +208,7 @@ def _inverse_norms(sums: FloatArray, squares: FloatArray, side: int) -> FloatArr
 
 @kernel
 def _keep_best(matches: FloatArray, scales: FloatArray, best: FloatArray) -> None:
-    """Raise `best` (fragment, x) to the normalised `matches` (y, fragment, x)."""
+    """Update the running maxima `best` (fragment, x) with scaled `matches` (y, fragment, x)."""
     for y in range(matches.shape[0]):
         for fragment in range(matches.shape[1]):
             for x in range(matches.shape[2]):

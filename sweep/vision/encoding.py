@@ -13,20 +13,22 @@ import numpy as np
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.classifiers import Kernels
 
-#: Per feature: the penalty is one of these times the number of features that vary.
+#: Candidate penalties per feature. The ridge penalty is one of these values times the number of
+#: features that vary.
 ALPHAS = np.logspace(-3, 3, 13)
 #: A sum of squares that has shrunk by this factor is rounding error.
 _VANISHED = 1e-10
 
 
 class Factors(NamedTuple):
-    """What ridge regression needs of the features of one fold."""
+    """The parts of one fold's features that ridge regression needs."""
 
-    #: λ, of the kernel divided by its mean diagonal.
+    #: The eigenvalues λ of the training kernel, after division by the mean of its diagonal.
     values: FloatArray
     #: Q, shape (train, component).
     vectors: FloatArray
-    #: The test kernel times Q, shape (test, component); 0 if it tells no test images apart.
+    #: The test kernel times Q, shape (test, component). It is 0 if all test images have the same
+    #: features.
     test: FloatArray
 
 
@@ -34,10 +36,12 @@ def factorize(kernels: Kernels) -> Factors:
     """Factorise the kernels of features that are centred on the training images."""
     n = len(kernels.train)
     scale = kernels.train.trace() / n or 1.0
-    # The other eigenvalues sum to n, so this makes the constant vector's the greatest.
+    # Adding 2 gives the constant vector an eigenvalue of 2n. The other eigenvalues sum to n, so the
+    # constant vector comes last and can be dropped.
     values, vectors = np.linalg.eigh(kernels.train / scale + 2)
     values, vectors = values[:-1].clip(0), vectors[:, :-1]
-    # Test images with equal features must get equal predictions, or r would score BLAS's rounding.
+    # Test images with equal features must get equal predictions, or else the correlation would
+    # measure only the rounding errors of BLAS.
     differ = np.ptp(kernels.test, axis=0).max() > 1e-5 * abs(kernels.test).max()
     parts = values, vectors, differ * kernels.test @ vectors / scale
     return Factors(*(np.ascontiguousarray(part, np.float32) for part in parts))
@@ -48,8 +52,9 @@ def fit_predict(
 ) -> tuple[FloatArray, FloatArray]:
     """Predictions (test, unit) from training `responses` (train, unit), and each unit's penalty.
 
-    A unit's penalty is the one of `ALPHAS` with the least squared error when each of the training
-    images' `groups` is left out in turn. An absent response counts as the unit's mean.
+    Each unit gets the penalty in `ALPHAS` that has the least cross-validated squared error. The
+    cross-validation leaves out each of the training images' `groups` in turn. A missing response is
+    replaced by the unit's mean.
     """
     centred, mean, scale = _centred(responses)
     projected = factors.vectors.T @ centred
@@ -67,7 +72,7 @@ def correlations(
     """Pearson's r for each column, over the rows with a response.
 
     With `kept` (sample, row), the result is (sample, column). Constant predictions score 0, and
-    constant or absent responses NaN.
+    constant or missing responses score NaN.
     """
     absent = np.isnan(responses)
     weights = np.ones(len(responses)) if kept is None else kept.astype(float)
@@ -80,10 +85,11 @@ def correlations(
 
 
 def log_variance_ratios(trials: FloatArray, kept: BoolArray) -> FloatArray:
-    """The log of the variance of each unit's mean responses, over the part that is trial noise.
+    """For each unit, log(variance of its mean responses / the part due to trial noise).
 
-    `trials` is (image, unit, trial), with NaN for absent ones. `kept` is (sample, image), and the
-    result is (sample, unit). On this scale the error hardly depends on the value.
+    `trials` is (image, unit, trial), with NaN for missing trials. `kept` is (sample, image), and
+    the result is (sample, unit). On the log scale, the standard error hardly depends on the ratio
+    itself.
     """
     values, weights = np.ma.masked_invalid(trials.astype(float)), kept.astype(float)
     counts, within = values.count(axis=2), values.var(axis=2, ddof=1).filled(0)
@@ -98,11 +104,11 @@ def log_variance_ratios(trials: FloatArray, kept: BoolArray) -> FloatArray:
 
 
 def noise_ceiling(log_ratios: FloatArray) -> FloatArray:
-    """The r that a unit's true mean responses would reach with the means of its trials.
+    """The expected correlation between a unit's noise-free responses and its trial means.
 
     It is the square root of the share of the variance that is not noise. By chance, half of all
-    units with no signal seem to have more noise than variance. They get the mirror image, a
-    negative ceiling, since setting them to 0 would raise the average well above 0.
+    units with no signal seem to have more noise than variance. Such units get a negative ceiling,
+    by symmetry, because setting their ceilings to 0 would raise the average well above 0.
     """
     ceiling: FloatArray = np.sign(log_ratios) * np.sqrt(-np.expm1(-abs(log_ratios)))
     return ceiling
@@ -116,11 +122,14 @@ def _spread(columns: FloatArray, weights: FloatArray, count: FloatArray) -> Floa
 
 
 def _centred(columns: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Each column less its mean and over its range, with 0 for NaN; the means; and the ranges.
+    """Subtract each column's mean, divide by its range, and replace NaN with 0.
+
+    Returns the scaled columns, their means and their ranges.
 
     Dividing by the range keeps squares within float32, whatever the unit of measurement.
     """
-    # Measured from one of its values, a constant column is exactly 0, whatever the rounding.
+    # Subtracting one of the column's own values makes a constant column exactly 0. Subtracting its
+    # rounded mean might not.
     origin = np.fmax.reduce(columns, axis=0)
     spans = origin.astype(float) - np.fmin.reduce(columns, axis=0)
     scale = np.where(spans > 0, spans, 1)
@@ -134,7 +143,7 @@ def _centred(columns: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
 
 
 def _by_size(groups: IntArray) -> list[IntArray]:
-    """The rows of the groups of each size, as (group, member) arrays."""
+    """For each size of group, the rows of those groups as a (group, member) array."""
     _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.argsort(codes, kind="stable")
     return [order[counts[codes[order]] == size].reshape(-1, size) for size in np.unique(counts)]
@@ -157,7 +166,7 @@ def _squares(matrix: FloatArray, columns: FloatArray) -> FloatArray:
         left: FloatArray = matrix @ columns
         right = left
     else:
-        # The form is symmetric, so one triangle of it does, in half the multiplications.
+        # The quadratic form is symmetric, so one triangle is enough and halves the multiplications.
         form = blas.ssyrk(2, matrix.T)
         form[np.diag_indices_from(form)] /= 2
         left, right = columns, blas.strmm(1, form, columns.T, side=1).T

@@ -21,8 +21,9 @@ def gabor_energy(
 ) -> FloatArray:
     """The mean amplitude in each cell, shape (wavelength, orientation, row, column).
 
-    A grating of a filter's own wavelength and orientation gives its amplitude in grey levels, and a
-    flat image gives 0. The image is mirrored at its edges. At 0° the stripes are vertical.
+    A grating with a filter's wavelength and orientation gives the grating's amplitude in grey
+    levels, and a flat image gives 0. The image is mirrored at its edges. At 0° the stripes are
+    vertical.
     """
     down, across = (_cell_means(*pair) for pair in zip(cells, image.shape, strict=True))
     energy = np.empty((len(wavelengths_px), len(angles_deg), *cells), np.float32)
@@ -45,7 +46,10 @@ def gabor_energy(
 def _transfer(
     rows: int, columns: int, wavelength: float, angle_deg: float, sigma: float, aspect: float
 ) -> FloatArray:
-    """The spectrum of a complex Gabor filter, less as much of its envelope as makes its sum 0."""
+    """The spectrum of a complex Gabor filter.
+
+    A multiple of the envelope is subtracted, so that the filter sums to 0.
+    """
     frequency = fft.fftfreq(columns) + 1j * fft.fftfreq(rows)[:, None]
     turned = frequency * np.exp(1j * math.radians(angle_deg))
 
@@ -58,7 +62,7 @@ def _transfer(
 
 
 def _cell_means(cells: int, pixels: int) -> FloatArray:
-    """Weights (cell, pixel). A pixel on a border is shared between its cells."""
+    """Averaging weights (cell, pixel). A pixel on a border is shared between the two cells."""
     edges = np.linspace(0, pixels, cells + 1)[:, None]
     covered = np.diff(np.clip(edges - np.arange(pixels), 0, 1), axis=0)
     return np.asarray(covered * cells / pixels, np.float32)

@@ -1,8 +1,8 @@
-"""Jackknife pseudo-values, which let a score that is no mean be treated as a mean over items.
+"""Jackknife pseudo-values, with which any score can be treated as a mean over items.
 
 The images are dealt into sets, and a score is computed again without each set in turn. The
-pseudo-values have the score as their mean, and their sample variance over their count estimates
-the score's variance over new images. The sets always lie along the last axis.
+pseudo-values have the score as their mean, and their sample variance divided by their count
+estimates the score's variance over new images. The sets always lie along the last axis.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,10 @@ from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 
 def kept_images(sets: IntArray) -> BoolArray:
-    """The images of each sample, shape (1 + set, image): all, and then all but each set."""
+    """A mask (1 + set, image) of the jackknife's samples.
+
+    The first sample keeps every image, and each later sample leaves out one set.
+    """
     kept: BoolArray = np.arange(-1, sets.max() + 1)[:, None] != sets
     return kept
 
@@ -38,10 +41,10 @@ def median_over_units(scores: FloatArray, values: FloatArray) -> tuple[float, Fl
     """The median of `scores` (unit,), and its pseudo-values from the units' own `values`.
 
     Deleting a set moves the scores too little to change their order, so a median's own jackknife
-    sees only the middle unit. As in balanced repeated replication, we move the scores by about
-    a whole standard error instead. An orthogonal transform of the sets gives these moves, and its
-    inverse shares the medians' changes out among the sets again. Every model meets the same moves,
-    so the difference between two similar models also gets the right variance.
+    sees only the middle unit. As in balanced repeated replication, we move the scores by about a
+    whole standard error instead. An orthogonal transform of the sets gives these moves, and its
+    inverse assigns the resulting changes of the median back to the sets. Every model uses the same
+    transform, so the difference between two similar models also gets the right variance.
     """
     from scipy.fft import dct, idct
 
@@ -63,10 +66,11 @@ def median_over_units(scores: FloatArray, values: FloatArray) -> tuple[float, Fl
 def transformed(
     function: Callable[[FloatArray], FloatArray], scores: FloatArray | float, values: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """A rising `function` of `scores`, and its pseudo-values from the scores' own `values`.
+    """Apply an increasing `function` to `scores`, and transform their pseudo-values to match.
 
-    The function may bend sharply within a score's 95% interval. So we take the steeper of its
-    slopes from the score to the two ends, and the new interval then holds both transformed ends.
+    The function may bend sharply within a score's 95% interval. So we take the steeper of the two
+    slopes from the score to the ends of that interval. The new interval then contains both
+    transformed ends.
     """
     centres, present = np.asarray(scores, float)[..., None], np.ma.masked_invalid(values)
     variance = present.var(axis=-1, ddof=1, keepdims=True) / present.count(axis=-1, keepdims=True)

@@ -25,7 +25,8 @@ def roc_curve(scores: ArrayLike, is_target: ArrayLike, false_alarm_rates: ArrayL
     if not ((rates >= 0) & (rates <= 1)).all():
         raise ValueError("false-alarm rates must lie between 0 and 1")
     false_alarms, hits = _roc_corners(scores, is_target)
-    # The nudge keeps a rate that rounded to just short of a vertical rise from missing it.
+    # The tiny offset keeps a rate that was rounded to just below a vertical rise from missing that
+    # rise.
     before = np.searchsorted(false_alarms, rates + 1e-12, side="right") - 1
     run, rise = np.diff(false_alarms, append=2), np.diff(hits, append=1)
     past = np.maximum(rates - false_alarms[before], 0)
@@ -101,7 +102,7 @@ def mean_class_accuracy(counts: ArrayLike) -> float:
 
 
 def _roc_steps(scores: ArrayLike) -> IntArray:
-    """For each score, the number of the corner of the ROC curve just before it is accepted."""
+    """For each score, the index of the last corner of the ROC curve before it is accepted."""
     distinct, places = np.unique(scores, return_inverse=True)
     return len(distinct) - 1 - places
 

@@ -29,7 +29,7 @@ def nearest_neighbours(
     distance: Distance = "l2",
     standardized: bool = False,
 ) -> IntArray:
-    """The training image that is nearest to each test image. A tie goes to the first of them."""
+    """The training image nearest to each test image. A tie goes to the first training image."""
     blocks = distance_blocks(parts, weights, counts, distance, standardized)
     return np.concatenate([block.argmin(axis=1) for block in blocks])
 
@@ -43,8 +43,8 @@ def distance_blocks(
 ) -> Iterator[FloatArray]:
     """Distances (test, train), for a run of test images at a time. For `l2` they are squared.
 
-    `counts` gives the numbers of training and test images. Each part of a combination counts by its
-    weight, whatever the number and scale of its features.
+    `counts` gives the numbers of training and test images. Each part of a combination contributes
+    in proportion to its weight, whatever the number and scale of its features.
     """
     n_train, n_test = counts
     step = max(DISTANCES_AT_ONCE // n_train, 1)
@@ -74,7 +74,7 @@ def _distances(
             )
             if standardized:
                 known, unknown = standardize(known, unknown)
-            # Expanded distances lose their precision far from the origin.
+            # Centre the features, because |a|² − 2ab + |b|² loses precision far from the origin.
             unknown -= (mean := known.sum(axis=0) / len(known))
             known -= mean
             if distance == "l1":

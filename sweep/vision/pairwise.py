@@ -14,20 +14,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class PairwiseSVM:
-    """Its methods take `products`, the kernel between some images and the training images."""
+    """A fitted one-against-one SVM.
+
+    The methods take `products`, the kernel between some images and the training images.
+    """
 
     #: The support vectors of class `c` are the training rows `support[edges[c] : edges[c + 1]]`.
     support: IntArray
     edges: IntArray
     #: libsvm's coefficients (class − 1, support vector), which favour the first class of a pair.
     dual: FloatArray
-    #: (class, other class), in favour of the class.
+    #: (class, other class): each pair's intercept, with the sign that favours the first class.
     intercepts: FloatArray
 
     @classmethod
     def of(cls, svm: "SVC") -> Self:
         count = len(svm.classes_)
-        sign, upper = 1 if count > 2 else -1, np.zeros((count, count))  # scikit-learn reverses two.
+        # scikit-learn reverses the signs when there are only two classes.
+        sign, upper = 1 if count > 2 else -1, np.zeros((count, count))
         upper[np.triu_indices(count, 1)] = sign * svm.intercept_
         edges = np.cumsum([0, *svm.n_support_])
         return cls(svm.support_, edges, sign * svm.dual_coef_, upper - upper.T)
@@ -56,7 +60,10 @@ class PairwiseSVM:
         return np.asarray(total / len(self.dual))
 
     def own_margins(self, products: FloatArray) -> FloatArray:
-        """Given one image of each class, its margins (class, other class) for its own class."""
+        """Margins (class, other class), given one image for each class.
+
+        Row c holds the margins of class c over every other class, on the image for class c.
+        """
         own = products[:, self.support]
         gained = np.add.reduceat(own * self._against.T, self.edges[:-1], axis=1)
         return np.asarray(gained - (own * self._is_member.T) @ self._against + self.intercepts)
@@ -67,7 +74,10 @@ class PairwiseSVM:
 
     @cached_property
     def _against(self) -> FloatArray:
-        """(support vector, class): the coefficient in favour of a class, against the vector's."""
+        """Each support vector's coefficient for each class against the vector's own class.
+
+        The shape is (support vector, class).
+        """
         is_earlier = np.arange(len(self.dual)) < self._is_member.argmax(axis=1)[:, None]
         weights = np.zeros(self._is_member.shape)
         weights[~self._is_member] = np.where(is_earlier, self.dual.T, -self.dual.T).ravel()

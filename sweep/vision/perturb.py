@@ -1,4 +1,4 @@
-"""Changes to test images, for measuring how much of each a representation tolerates."""
+"""Perturb test images, to measure how much of each change a representation tolerates."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from sweep.vision.arrays import FloatArray
 class Perturbation:
     """Scale, turn and shift in one resampling; then blur, change contrast and add noise.
 
-    What comes in from beyond the frame has the median grey of the image's outermost pixels.
+    Areas that move in from beyond the frame get the median grey of the image's outermost pixels.
     That continues a plain backdrop, and neither mirrors the object nor smears it into stripes.
 
     Attributes
@@ -71,7 +71,8 @@ class Perturbation:
 
         fill = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]))
         if self.scale < 1:
-            # Widens a pixel's own blur, taken as σ = ½, to that of the coarser pixels.
+            # Blur before shrinking, to avoid aliasing. A pixel's own blur is taken as σ = ½, and is
+            # widened to the blur of the coarser pixels.
             image = _blur(image, math.sqrt(1 - self.scale**2) / (2 * self.scale))
         angle = math.radians(self.rotation_deg)
         cos, sin = math.cos(angle), math.sin(angle)
@@ -87,5 +88,5 @@ class Perturbation:
 def _blur(image: FloatArray, sigma_px: float) -> FloatArray:
     from scipy.ndimage import gaussian_filter
 
-    # Far past the image's size a Gaussian gives the mean, and a wider one only takes longer.
+    # A Gaussian much wider than the image just gives the mean, so σ is capped to save time.
     return np.asarray(gaussian_filter(image, min(sigma_px, 2 * max(image.shape)), mode="reflect"))

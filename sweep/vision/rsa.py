@@ -27,9 +27,9 @@ def similarities(
 ) -> FloatArray:
     """The similarity of `model` (pair,) to each of `subjects` (subject, pair).
 
-    It is partial given `controls` (control, pair), which `tau_a` does not take. With `kept`
-    (sample, image), the result is (sample, subject). A pair that is NaN in the subject, the model
-    or a control is left out. A constant RDM scores 0, and fewer than three pairs score NaN.
+    With `controls` (control, pair), this is a partial correlation. `tau_a` takes no controls. With
+    `kept` (sample, image), the result is (sample, subject). A pair that is NaN in the subject, the
+    model or a control is left out. A constant RDM scores 0, and fewer than three pairs score NaN.
     """
     samples = np.ones((1, image_count(len(model))), bool) if kept is None else kept
     first, second = np.triu_indices(samples.shape[1], 1)
@@ -52,7 +52,7 @@ def noise_ceiling(
     scored: Sequence[int] | None = None,
     kept: BoolArray | None = None,
 ) -> FloatArray:
-    """Mean similarity of each subject to the pool of the others, and to the pool of all.
+    """The mean similarity of each subject to the average of the others, and to that of all.
 
     These bound what the true model could score (Nili et al. 2014). One subject gives NaN. The
     mean is over the `scored` subjects, by default all. With `kept` (sample, image), the result is
@@ -84,12 +84,13 @@ def image_count(pairs: int) -> int:
 
 
 def _on_one_scale(subjects: FloatArray, method: Method) -> FloatArray:
-    """The RDMs in the form whose mean is most similar to them all."""
+    """Normalise the RDMs so that their mean is the RDM most similar to them all."""
     from scipy.stats import rankdata
 
     values = np.ma.masked_invalid(subjects.astype(float))
     if method in ("spearman", "tau_a"):
-        # Stretched to one range. Equal counts leave the ranks, and so their ties, exact.
+        # Ranks are stretched to a common range. If all subjects have the same number of pairs, the
+        # factor is 1, so the ranks and their ties stay exact.
         counts = values.count(axis=1, keepdims=True) + 1
         ranks: FloatArray = rankdata(subjects, axis=1, nan_policy="omit") * (counts.max() / counts)
         return ranks
@@ -102,7 +103,7 @@ def _on_one_scale(subjects: FloatArray, method: Method) -> FloatArray:
 def _resampled(
     rdms: FloatArray, first: IntArray, second: IntArray, kept: BoolArray, method: Method
 ) -> FloatArray:
-    """The similarity of the first two of `rdms` given the rest, in each sample."""
+    """The similarity of the first two `rdms` in each sample, controlling for the other RDMs."""
     from sweep.vision.weighted_ranks import rank_products, tau_a
 
     weights = kept.astype(float)
@@ -115,7 +116,7 @@ def _resampled(
         ordered = np.take_along_axis(rdms, orders, axis=1)
         return _partial(rank_products(ordered, orders, first, second, weights))
     if method == "pearson":
-        # Pearson's r is the cosine given a constant.
+        # Pearson's r is the cosine after controlling for a constant vector.
         rdms = np.vstack([rdms - rdms.mean(axis=1, keepdims=True), np.ones(len(first))])
     products = np.empty((len(kept), len(rdms), len(rdms)))
     for a, b in zip(*np.triu_indices(len(rdms)), strict=True):
@@ -134,7 +135,10 @@ def _pair_sums(
 
 
 def _partial(products: FloatArray) -> FloatArray:
-    """The cosine of the first two vectors given the rest, from (sample, vector, vector) sums."""
+    """The cosine of the first two vectors after projecting out the other vectors.
+
+    `products` holds the dot products, with shape (sample, vector, vector).
+    """
     floors = _VANISHED * products.diagonal(axis1=1, axis2=2)
 
     def squares(k: int) -> FloatArray:

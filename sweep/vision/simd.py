@@ -3,7 +3,8 @@
 Kernels use vectors of 16 float32 or int32 as values, or generate code of their own with `inline`.
 On floats, `+`, `-`, `*` and `/` work by lane. Arrays are C-contiguous, indexed flat and unchecked.
 The vectors are LLVM's generic ones: one register with AVX-512, two with AVX2 and four on Arm, so
-six running sums fit all three. numba's cache misses edits here: delete `__pycache__` after one.
+six running sums fit all three. numba's cache does not notice edits to this file, so delete
+`__pycache__` after editing it.
 """
 
 import math
@@ -58,20 +59,20 @@ class Memory:
         return self._builder.load(self._address(offsets, self._element))
 
     def broadcast(self, *offsets: Any) -> Any:
-        """That element in every lane."""
+        """The element at the sum of `offsets`, repeated in every lane."""
         return splat(self._builder, self.vector, self.item(*offsets))
 
     def load(self, *offsets: Any, lanes: int | None = None) -> Any:
-        """The vector that starts at that element, or a shorter one."""
+        """The vector that starts at the sum of `offsets`. `lanes` asks for a shorter vector."""
         vector = ir.VectorType(self._element, lanes or self.lanes)
         return self._builder.load(self._address(offsets, vector), align=self._itemsize)
 
     def store(self, vector: Any, *offsets: Any) -> None:
-        """Overwrite the vector that starts at that element."""
+        """Overwrite the vector that starts at the sum of `offsets`."""
         self._builder.store(vector, self._address(offsets, self.vector), align=self._itemsize)
 
     def prefetch(self, *offsets: Any) -> None:
-        """Ask for that element to be brought into the second-level cache."""
+        """Prefetch the element at the sum of `offsets` into the second-level cache."""
         address, word = self._address(offsets, cgutils.int8_t), cgutils.int32_t
         signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = self._builder.module.declare_intrinsic(
@@ -124,8 +125,8 @@ def _of_array(array: Any, *_: Any) -> Any:
 def inline_as(result: Any, numbers: Any = types.intp) -> Callable[[Any], Callable[..., Any]]:
     """Turn `generate(builder, *arguments)` into a function of type `result` for kernels to call.
 
-    Arrays reach it as `Memory`, vectors as they are, and numbers cast to the type `numbers`.
-    `result` may instead be a function of the arguments' types.
+    `generate` receives arrays as `Memory`, vectors unchanged, and numbers cast to the type
+    `numbers`. `result` may also be a function of the arguments' types.
     """
 
     def define(generate: Callable[..., Any]) -> Any:
@@ -151,7 +152,7 @@ def inline_as(result: Any, numbers: Any = types.intp) -> Callable[[Any], Callabl
     return define
 
 
-#: The same, for a statement.
+#: `inline_as` for generated code that returns nothing.
 inline = inline_as(types.none)
 
 
@@ -237,7 +238,7 @@ def add_pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     short, long = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
     a, b = (builder.bitcast(each, short) for each in (a, b))
     halves = [[*range(first, 2 * LANES, 2)] for first in (0, 1)]
-    # LLVM makes the first form x86's `pmaddwd`, and the second Arm's `smlal`.
+    # LLVM compiles the first form to x86's `pmaddwd`, and the second to Arm's `smlal`.
     if builder.module.triple.startswith("x86"):
         products = builder.mul(builder.sext(a, long), builder.sext(b, long))
         return builder.add(

@@ -1,4 +1,6 @@
-"""Rank statistics of RDMs in which a pair of images occurs as often as the product of their counts.
+"""Rank statistics of RDMs whose images are weighted by counts.
+
+A pair of images occurs as often as the product of the two images' counts.
 
 Repeats of a pair are ties, so one sort of the distinct pairs serves every set of counts.
 """

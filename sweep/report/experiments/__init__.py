@@ -1,6 +1,6 @@
 """The figures that an experiment declares, with `figures` of `sweep.experiment`.
 
-Those of the built-in experiments are in the modules here.
+The modules in this package draw the figures of the built-in experiments.
 """
 
 import os
@@ -23,7 +23,7 @@ from sweep.results.summary import Listing
 
 
 def trusted_experiment(given: str | os.PathLike[str] | Experiment) -> Experiment:
-    """An experiment that the user, and not a store, has named."""
+    """Load an experiment that the user named. Unlike a name in a store, it may be imported."""
     if isinstance(given, Experiment):
         return given
     is_file = (path := Path(given)).suffix == ".py"
@@ -33,10 +33,13 @@ def trusted_experiment(given: str | os.PathLike[str] | Experiment) -> Experiment
 def declared_figures(
     attrs: Mapping[str, Any], trusted: Sequence[Experiment]
 ) -> tuple[Figures | str | None, bool]:
-    """What draws a result's own figures, or why nothing can; and whether to draw generic ones.
+    """Find the function that draws a result's own figures.
 
-    A store may be a stranger's, so the experiment that it names is imported only if it is built in
-    or is an installed entry point.
+    Returns that function, or None, or a message that says why it is unavailable. The second value
+    says whether to draw the generic figures too.
+
+    A store may come from a stranger, so the experiment that it names is imported only if it is
+    built in or is an installed entry point.
     """
     name = attrs["spec"]["experiment"]
     try:

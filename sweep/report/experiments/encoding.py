@@ -21,7 +21,7 @@ def exhibits(name: str, result: xr.Dataset) -> Iterator[Exhibit]:
 
 
 def _bars(name: str, result: xr.Dataset) -> CaptionedFigure:
-    # Earlier releases stored these two only for each unit.
+    # Earlier releases stored the baselines and the ceiling for each unit, but not their medians.
     for median, each in ("baseline_median_r", "baseline_r"), ("median_ceiling", "ceiling"):
         if each in result and median not in result:
             result = result.assign({median: result[each].median("unit")})
@@ -63,5 +63,5 @@ def _units(name: str, result: xr.Dataset, label: str) -> CaptionedFigure:
     legend(figure, labelled(axes))
     caption = f"Each unit's score, for up to {_MOST_MODELS} of the best models. {label}".strip()
     if len(places) < len(order):
-        caption += f" {len(places):,} evenly ranked units of {len(order):,} are shown."
+        caption += f" {len(places):,} of {len(order):,} units are shown, evenly spaced in rank."
     return CaptionedFigure(name, caption, figure)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_DRAWN, _MOST_PANELS = 100, 4
-# A longer side of about this many pixels for each drawn operator.
+# The longer side of each operator's picture is about this many pixels.
 _TILE_PX = 66
 _LOBES = {"added box": COLOURS[4], "subtracted box": COLOURS[0], "both": "white"}
 
@@ -53,14 +53,15 @@ def gallery(name: str, result: xr.Dataset) -> CaptionedFigure:
     legend(figure, [Patch(facecolor=c, edgecolor="0.5", label=n) for n, c in _LOBES.items()])
     caption = (
         f"The best {count} operators on {image_set(result)}, row by row, over the mean image. "
-        "Each subtracts the mean under its blue box from the mean under its orange box; "
-        f"they overlap in white. Bars count the best {result.sizes['rank']} by shape.{note}"
+        "Each operator subtracts the mean under its blue box from the mean under its orange box; "
+        f"where the boxes overlap, they are white. Bars count the best {result.sizes['rank']} by "
+        f"shape.{note}"
     )
     return CaptionedFigure(name, caption, figure)
 
 
 def ranks(name: str, result: xr.Dataset) -> CaptionedFigure:
-    """Pairs against single boxes by rank, held-out scores beside them, and all scores."""
+    """Plot two-box, one-box and held-out scores by rank, above a histogram of all scores."""
     searches, note = _searches(result)
     figure, grid = panels(2 * len(searches), len(searches), size=(3.8, 2.7), sharey="row")
     for column, (label, search) in enumerate(searches.items()):
@@ -110,7 +111,7 @@ def spread(name: str, result: xr.Dataset) -> CaptionedFigure:
 
 
 def draw_repeats(axes: Axes, result: xr.Dataset, *, label: str = "") -> None:
-    """One dot for each search: its best operators' mean A′, against the same on new people."""
+    """Draw a dot for each search: its best operators' mean A′ in the search and on new people."""
     searched, tested = (
         result[own].to_numpy().ravel() for own in ("top_mean_aprime", "held_out_aprime")
     )
@@ -120,7 +121,7 @@ def draw_repeats(axes: Axes, result: xr.Dataset, *, label: str = "") -> None:
     else:
         axes.plot(searched, tested, "o", alpha=0.7, label=label)
         axes.axhline(0.5, **GUIDE)
-        axes.set_ylabel("the same on held-out identities")
+        axes.set_ylabel("mean A′ on held-out identities")
     axes.set_xlabel(f"mean A′ of the best {result.sizes['rank']} in the search")
 
 
@@ -145,7 +146,7 @@ def null_scores(result: xr.Dataset) -> FloatArray:
 
 
 def threshold(null: FloatArray) -> float | None:
-    """What a best score must exceed for p ≤ 0.05. Fewer than 19 permutations cannot give one."""
+    """The score that must be exceeded for p ≤ 0.05, or None with fewer than 19 permutations."""
     allowed = (len(null) + 1) // 20
     return float(null[-allowed]) if allowed else None
 

@@ -36,7 +36,7 @@ def _curves(name: str, label: str, point: xr.Dataset) -> CaptionedFigure:
         panel.axhline(0.5, **GUIDE)
         panel.set(title=title, xlabel=axis_label(x).replace(" (", "\n("))
     log_axis(axes[0])
-    axes[0].set_ylabel("response, over its peak")
+    axes[0].set_ylabel("response / peak response")
     caption = f"Tuning of {len(colours)} units, from the finest (dark) to the coarsest (light)"
     return CaptionedFigure(name, f"{caption}: {label}." if label else f"{caption}.", figure)
 
@@ -53,6 +53,7 @@ def _widths(name: str, points: list[tuple[str, xr.Dataset]]) -> Listing:
         widths = [*half.orientation_bandwidth.transpose("stimulus", ...), half.frequency_bandwidth]
         rows.append([label, point.sizes["unit"], *map(spread, widths)])
     caption = (
-        "Full widths at half the peak, in orientation and frequency: median and range of units."
+        "Full widths at half the peak, in orientation and frequency. Each cell gives the median "
+        "and the range over units."
     )
     return Listing(name, caption, header, rows)

@@ -35,7 +35,7 @@ __all__ = ["CITATION", "claims", "exhibits"]
 
 CITATION = "Balas & Sinha (2006). Receptive field structures for recognition. Neural Computation."
 
-#: The paper's Table 1, by separation and σ: mean and standard error.
+#: The paper's Table 1: the mean and standard error for each separation and σ.
 _TABLE_1 = {
     0: {4: (122.5, 3.7), 8: (206.6, 6.2), 16: (311.3, 8.5)},
     3: {4: (242.0, 9.6), 8: (527.0, 15.0), 16: (986.9, 26.7)},
@@ -120,9 +120,9 @@ def _baselines(results: Results) -> Listing:
                 add(task, code, own)
     rows = [[code, *(row.get(task, "") for task in tasks)] for code, row in cells.items()]
     caption = (
-        "Probes identified by each code, with standard errors. One lobe is the centre of a "
-        "centre-surround operator alone. Principal components of pixels are eigenfaces. "
-        + method(scores_of(next(iter(tasks.values())), "accuracy"))
+        "Probes identified by each code, with standard errors. The code called one lobe is the "
+        "centre of a centre-surround operator alone. Principal components of pixels are "
+        "eigenfaces. " + method(scores_of(next(iter(tasks.values())), "accuracy"))
     )
     return Listing("baselines", caption, ["code", *map(image_set, tasks.values())], rows)
 
@@ -148,8 +148,9 @@ def _pca(name: str, result: xr.Dataset) -> CaptionedFigure:
     _accuracy(axes, result, image_set(result))
     legend(figure, labelled(axes))
     caption = (
-        "Recognition from principal components of a bank's responses, fitted to the gallery; "
-        f"null compares the responses themselves. {error_note(result, 'accuracy')}"
+        "Recognition from principal components of a bank's responses, fitted to the gallery. "
+        "With components = null, the responses themselves are compared. "
+        f"{error_note(result, 'accuracy')}"
     )
     return CaptionedFigure(name, caption, figure)
 
@@ -163,7 +164,7 @@ def _lobe_shapes(name: str, result: xr.Dataset) -> CaptionedFigure:
     name_ticks(axes, result.elongation.to_numpy())
     axes.set(
         title=image_set(result),
-        xlabel="a lobe's width across the axis over its width along it",
+        xlabel="a lobe's width across the axis / its width along the axis",
         ylabel="probes identified (%)",
     )
     legend(figure, labelled(axes))
@@ -208,8 +209,8 @@ def _resampling(results: Results) -> CaptionedFigure:
                 axes.legend(fontsize="small")
         axes.set_title(f"{result.sizes[repeat]} {repeat}s")
     caption = (
-        "The search repeated. Draws take other people; orderings subtract the same people in "
-        "another order, unrectified; shuffles deal the images to the people at random. "
-        "A horizontal dashed line is chance."
+        "The search, repeated in three ways. Each draw takes other people. Each ordering "
+        "subtracts the same people in another order, without rectification. Each shuffle assigns "
+        "the images to the people at random. A horizontal dashed line is chance."
     )
     return CaptionedFigure("resampling", caption, figure)

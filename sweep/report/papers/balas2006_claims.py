@@ -31,7 +31,7 @@ _OWN_CHECK = ""
 
 
 def need(results: Results, sweep: str) -> xr.Dataset:
-    """A stored sweep that is one dataset, with no point missing."""
+    """Return a stored sweep. Raise unless it is a single dataset with no missing points."""
     result = results[sweep]
     if not isinstance(result, xr.Dataset):
         raise SpecError(f"{sweep} is split into groups; see its own section.")
@@ -41,12 +41,15 @@ def need(results: Results, sweep: str) -> xr.Dataset:
 
 
 def stored(results: Results, sweeps: Sequence[str]) -> list[str]:
-    """Those of `sweeps` that the store has; or else the first, for `need` to complain of."""
+    """The names in `sweeps` that the store has.
+
+    If it has none, the first name is returned, so that `need` reports it as missing.
+    """
     return [sweep for sweep in sweeps if sweep in results] or [sweeps[0]]
 
 
 def suffix(sweep: str) -> str:
-    """What ends the names of the exhibits of one of the `PORTRAITS`."""
+    """The suffix for the names of the exhibits of one sweep in `PORTRAITS`."""
     return sweep.removeprefix("stability").replace("_", "-")
 
 
@@ -82,7 +85,7 @@ def _search_claims(results: Results) -> Iterator[Claim]:
         return f"; over draws, {estimate(scores_of(draws(rectified), variable)).text()}"
 
     def in_draws(test: Callable[[xr.Dataset, xr.Dataset], bool]) -> str:
-        """How often a test of the rectified and unrectified searches passes on other people."""
+        """Say in how many draws of people a test passes. The test gets both kinds of search."""
         if "search_draws" not in results:
             return ""
         both = draws(True), draws(False)
@@ -136,35 +139,38 @@ def _search_claims(results: Results) -> Iterator[Claim]:
             f"{kind}, two boxes discriminate better than one",
             "Figure 3",
             partial(pairs_win, rectified),
-            "Compares the mean A′ of the best of each.",
+            "Compares the mean A′ of the best two-box operators with that of the best single "
+            "boxes.",
             "figure-3",
         )
         yield judge(
             f"{kind}, the best operators work on new people",
             _OWN_CHECK,
             partial(generalise, rectified),
-            "95% of them must score above 0.5 on held-out identities.",
+            "95% of the best operators must score above 0.5 on held-out identities.",
             "figure-3",
         )
     yield judge(
         "Centre-surround operators rank high, rectified or not",
         "several top slots",
         partial(shapes, ["centre-surround"], lambda *shares: min(shares) >= 0.03),
-        "They must be 3% or more of both lists.",
+        "They must make up 3% or more of both the rectified and the unrectified list.",
         "figure-2",
     )
     yield judge(
         "Dissociated dipoles are prevalent, mainly unrectified",
         "Figure 2",
         partial(shapes, ["dissociated dipole"], lambda rect, plain: plain > max(rect, 0.1)),
-        "They must be over 10% of the unrectified list, and more than in the rectified one.",
+        "They must make up over 10% of the unrectified list, and a larger share than in the "
+        "rectified list.",
         "figure-2",
     )
     yield judge(
         "Edges and lines dominate the rectified operators",
         "Figure 2",
         partial(shapes, ["edge", "line"], lambda rect, _: rect > 0.5),
-        "They must be over half. Any touching pair of no other class counts as an edge.",
+        "They must make up over half of the list. Any pair of touching boxes that fits no other "
+        "class counts as an edge.",
         "figure-2",
     )
     yield judge(
@@ -331,9 +337,10 @@ def _exceeds(
 
 
 def _positive(gaps: Scores, *, points: bool = False, anywhere: bool = False) -> Outcome:
-    """How many mean differences are significantly above 0, and the one that decides the verdict.
+    """Test whether mean differences are significantly above 0, and describe the deciding case.
 
-    Every difference must be so, or with `anywhere` at least one. `points` gives them in percent.
+    The claim holds if every difference is significant or, with `anywhere`, if at least one is. With
+    `points`, the differences are given in percentage points.
     """
     found = estimate(gaps).percent() if points else estimate(gaps)
     if found.se.isnull().any():

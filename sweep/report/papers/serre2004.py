@@ -1,6 +1,6 @@
-"""The figures and tables of Serre, Wolf & Poggio 2004 that draw on more than one sweep's view.
+"""The figures and tables of Serre, Wolf & Poggio 2004 that no experiment draws itself.
 
-Figure 3, the ROC curves and the confusion matrix come with their sweeps.
+Figure 3, the ROC curves and the confusion matrix are drawn by their sweeps' experiments.
 """
 
 from collections.abc import Callable, Iterator
@@ -108,8 +108,9 @@ def _controls(name: str, results: Results) -> Listing:
         for label, arm in arms.items()
     ]
     caption = (
-        "Controls on Figure 5's splits: ROC area / equilibrium accuracy, in %. Where width alone "
-        "does well, the set can be told from its background without looking at a pixel."
+        "Controls on Figure 5's splits: ROC area / equilibrium accuracy, in %. Where the images' "
+        "width alone scores well, the set can be told from its background without looking at a "
+        "pixel."
     )
     return Listing(name, caption, ["features", "splits", *sets], rows)
 
@@ -185,8 +186,9 @@ def _figure8(name: str, results: Results) -> CaptionedFigure:
     figure.supxlabel(_ACCURACY, fontsize="medium")
     figure.supylabel("categories", fontsize="medium")
     caption = (
-        f"Their Figure 8. Each category's mean over {results['figure8'].sizes['split']} splits. "
-        "A category is left out of a row if that many training images leave it none to test."
+        f"Their Figure 8. Each category's mean over {results['figure8'].sizes['split']} splits. A "
+        "category is left out of a row if that many training images would leave it no test "
+        "images."
     )
     return CaptionedFigure(name, caption, figure)
 

@@ -59,7 +59,8 @@ def claims(results: Results) -> Iterator[Claim]:
         "C2 beats SIFT on the 101 categories",
         "p = 10⁻⁷⁸",
         partial(_against_sift, results),
-        f"{_PAIRED} By gentleBoost, averaged over the training sizes.",
+        f"{_PAIRED} The classifier is gentleBoost, and scores are averaged over the training "
+        "sizes.",
         "serre2004_figure9_objects",
     )
     for size, better, worse in (1, "svm", "boost"), (15, "boost", "svm"), (30, "boost", "svm"):
@@ -74,14 +75,15 @@ def claims(results: Results) -> Iterator[Claim]:
         "From 40 images, gentleBoost reaches 95% on 42% of categories",
         "42%",
         partial(_share_at_95, results),
-        "By equilibrium accuracy. Holds if our share's 95% interval reaches 42%, or lies above it.",
+        "The measure is equilibrium accuracy. Holds if the 95% interval of our share of "
+        "categories reaches 42%, or lies above it.",
         "serre2004_figure8",
     )
     yield judge(
         "Table 2's best categories are easier than its worst",
         "97.6% against 70.4%",
         partial(_table2, results),
-        "Welch's t-test between our accuracies on its two lists; holds at p < 0.05.",
+        "Holds if Welch's t-test between our accuracies on the table's two lists gives p < 0.05.",
         "serre2004_table2",
     )
     for size, sign, paper in (1, -1, "p = 7.5 × 10⁻¹²"), (30, 1, "p = 3.7 × 10⁻⁷"):
@@ -133,7 +135,7 @@ def _plateau(results: Results) -> Finding:
     accuracy = accuracy_of(stored(results, "figure6"))
     most = accuracy.values.feature_count.max().item()
     gap = _over_categories(accuracy.sel(feature_count=most) - accuracy.sel(feature_count=100))
-    return f"{most:,} are ahead by {gap.text(' points')}", gap.high.item() < 5
+    return f"{most:,} features are ahead by {gap.text(' points')}", gap.high.item() < 5
 
 
 def _beats_sift(results: Results) -> Finding:

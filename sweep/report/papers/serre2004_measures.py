@@ -74,7 +74,10 @@ def by_category(results: Results, *names: str) -> list[xr.DataArray]:
 
 
 def ranking(results: Results) -> xr.DataArray:
-    """Table 2's measure, best first. The paper names no setting; this is gentleBoost from 30."""
+    """Table 2's measure, best first.
+
+    The paper names no setting, so this uses gentleBoost with 30 training images.
+    """
     (accuracy,) = by_category(results, "figure8")
     chosen = accuracy.sel(classifier="boost", train_images=30).dropna("category")
     return chosen.sortby(chosen, ascending=False)

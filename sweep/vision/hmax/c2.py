@@ -1,7 +1,8 @@
 """HMAX's S2 and C2 layers: each patch's nearest window in an image's C1 maps.
 
-A patch meets the window at every position of every band, the map padded with zeros:
-(n - 1) // 2 before and n // 2 after. C2 is exp(-γ d²) of the least squared distance d².
+Each patch is compared with the window at every position of every band. For a patch of side n, the
+map is padded with (n - 1) // 2 zeros before and n // 2 zeros after. C2 is exp(-γ d²), where d² is
+the least squared distance.
 """
 
 import sys
@@ -48,8 +49,8 @@ class Matches(NamedTuple):
 class Matcher:
     """Finds the window of an image's C1 maps that is nearest to each patch.
 
-    Make one for a dictionary and use it for every image, from any thread. A patch's result is
-    the same to the bit whichever patches share its `Matcher`.
+    Make one `Matcher` for a dictionary and use it for every image, from any thread. A patch's
+    result is bit for bit the same, whichever other patches share the `Matcher`.
 
     Parameters
     ----------
@@ -70,7 +71,9 @@ class Matcher:
         self._prepared: dict[int, tuple[Basis, Patches]] = {}
 
     def nearest(self, bands: Sequence[FloatArray]) -> Matches:
-        """The least d² of each patch to `bands` of (orientation, y, x), and where it is.
+        """The least d² from each patch to any window of `bands`, and that window's position.
+
+        Each band has shape (orientation, y, x).
 
         A tie goes to the first band, then row, then column.
         """
@@ -103,7 +106,7 @@ class Matcher:
     def _search(
         self, bands: list[FloatArray], spans: list[range], grids: Grids
     ) -> tuple[FloatArray, IntArray]:
-        """The least d² and its window's number, each (cell, patch), for some spans of patches."""
+        """The least d² and its window's number, both (cell, patch), for the patches in `spans`."""
         tiles, cells = tiles_of(shapes_of(bands), grids)
         if (count := int(cells.max()) + 1) not in self._prepared:
             self._prepared[count] = prepare(self._values, self._shape, count)
@@ -132,9 +135,12 @@ class Matcher:
 
 
 def match_all(searches: Sequence[tuple[Matcher, Sequence[FloatArray], bool]]) -> list[Any]:
-    """For each (matcher, bands, whether regional), what its `regional` or `nearest` gives.
+    """Run several searches, each given as (matcher, bands, whether it is regional).
 
-    Matchers of one shape are joined, so that the same `bands` are projected once for them all.
+    Each result is what the matcher's `regional` or `nearest` method would return.
+
+    Matchers with the same shape of patch are joined, so that the same `bands` are projected only
+    once.
     """
     found: dict[int, Any] = {}
     kinds: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -150,7 +156,10 @@ def match_all(searches: Sequence[tuple[Matcher, Sequence[FloatArray], bool]]) ->
 
 
 def _join(matchers: list[Matcher]) -> tuple[Matcher, dict[Matcher, range]]:
-    """One matcher with the patches of all, and where each one's lie. Each begins a block."""
+    """Join several matchers into one, and give the range of patches that came from each.
+
+    Every range starts at a multiple of `LANES`.
+    """
     if len(matchers) == 1:
         return matchers[0], {matchers[0]: matchers[0]._all}
     orientations, rows, columns = matchers[0]._shape
@@ -179,7 +188,7 @@ def c2_distances(
         Grey levels. The images may differ in shape, and are not resized.
     patches : (patch, orientation, row, column) array, or a list with one for each size
     filters : Filters
-        Those that the patches were cut with.
+        The filters that made the C1 maps from which the patches were cut.
 
     Returns
     -------

@@ -1,4 +1,7 @@
-"""Preparing a dictionary for the search in `c2_search`. No choice here can change a result."""
+"""Prepare a dictionary for the search in `c2_search`.
+
+The choices made here affect only the speed of the search, never its result.
+"""
 
 import math
 from typing import Any
@@ -10,11 +13,13 @@ from sweep.vision.hmax.c2_search import Patches
 from sweep.vision.hmax.c2_tiles import LEAST_NORM, SIDE, TOP, Basis
 from sweep.vision.simd import LANES, aligned, scratch
 
-_AT_ONCE = 128  # Patches whose spectra stay in cache. So many also choose the basis.
+# The spectra of this many patches fit in the cache. The basis is also chosen from a sample of at
+# most this many patches.
+_AT_ONCE = 128
 
 
 def lay_out(patches: FloatArray) -> FloatArray:
-    """From (patch, orientation, row, column) to `Patches.values`."""
+    """Rearrange (patch, orientation, row, column) into the layout of `Patches.values`."""
     count, orientations, rows, columns = patches.shape
     depth = rows * orientations
     padded = scratch(count, columns, depth + -depth % LANES)
@@ -25,14 +30,17 @@ def lay_out(patches: FloatArray) -> FloatArray:
 
 
 def prepare(padded: FloatArray, shape: tuple[int, ...], cells: int) -> tuple[Basis, Patches]:
-    """Choose a basis, and code in it the patches of `lay_out`, for a search of so many cells."""
+    """Choose a basis and encode the patches in it.
+
+    `padded` comes from `lay_out`, and `cells` is the number of cells that the search will fill.
+    """
     count, (orientations, rows, columns) = len(padded), shape
     depth, spare = rows * orientations, -rows * orientations % LANES
     values = padded[..., :depth]
     energy = np.einsum("ijk,ijk->i", values, values, dtype=float)
 
-    # On C1 maps, cosines over space prune nearly as well as principal components would, and they
-    # are separable.
+    # On C1 maps, a spatial cosine basis rules out nearly as many windows as principal components
+    # would, and it is separable.
     sample = values[:: 1 + count // _AT_ONCE]
     units = sample.reshape(-1, orientations).astype(float)
     rotation = np.linalg.eigh(units.T @ units)[1].astype(np.float32)
@@ -40,11 +48,11 @@ def prepare(padded: FloatArray, shape: tuple[int, ...], cells: int) -> tuple[Bas
     both = np.einsum("yf,oa->yoaf", down, rotation).reshape(depth, -1)
 
     def spectra(some: FloatArray) -> Any:
-        """(patch, function across, plane × function down)."""
+        """Coefficients of shape (patch, horizontal function, plane × vertical function)."""
         return across.T @ (some.reshape(-1, depth) @ both).reshape(len(some), columns, -1)
 
-    # Every window is projected on every function, which more patches and more cells repay
-    # sooner. This many paid best on photographs.
+    # Every window must be projected on every basis function. That cost is repaid sooner when there
+    # are more patches or more cells. This number of functions was fastest on photographs.
     wanted = SIDE + 0.6 * values[0].size ** 0.8 * (count * cells) ** 0.125
     power = np.square(spectra(sample)).sum(axis=0).T
     downs, acrosses, order = _strongest(power, min(wanted, 1024))
@@ -52,9 +60,10 @@ def prepare(padded: FloatArray, shape: tuple[int, ...], cells: int) -> tuple[Bas
     used, sources = np.unique(downs // SIDE, return_inverse=True)
     planes, fours = np.divmod(used, down.shape[1] // SIDE)
     ends, slots = _stages(len(order), values[0].size)
-    # In units of float32's rounding: each coefficient sums `depth` terms and then `columns`, as
-    # does an energy, and a tail sums the coefficients. Patch and window both err, in the product
-    # and in their tails: hence the 4.
+    # A bound on the rounding error, in units of float32's precision. Each coefficient and each
+    # energy is a sum of `depth` terms followed by a sum of `columns` terms, and a tail sums over
+    # the coefficients. The factor 4 is there because both the patch and the window have errors, in
+    # both the product and the tail.
     slack = 4 * ((math.sqrt(len(order)) + 1) * (depth + columns + 4) + len(order)) * 2.0**-24
     basis = Basis(
         rotation=rotation,
@@ -88,7 +97,11 @@ def prepare(padded: FloatArray, shape: tuple[int, ...], cells: int) -> tuple[Bas
 
 
 def _strongest(power: FloatArray, wanted: float) -> tuple[IntArray, IntArray, IntArray]:
-    """Choose from (down, across): some downs, four acrosses for each, and their order by power."""
+    """Choose the basis functions with the most `power` (vertical, horizontal).
+
+    Returns the chosen vertical functions, four horizontal functions for each of them, and the order
+    of these combinations by falling power.
+    """
     fours = np.argsort(-power).reshape(len(power), -1, SIDE)
     strength = np.take_along_axis(power[:, None], fours, 2)
     best = np.argsort(-strength.sum(axis=2), axis=None)[: round(wanted / SIDE)]
@@ -107,7 +120,7 @@ def _stages(count: int, size: int) -> tuple[IntArray, IntArray]:
 
 
 def _codes(coefficients: FloatArray, energy: FloatArray, basis: Basis) -> FloatArray:
-    """Round coefficients that are in their places, and put the tails between them."""
+    """Round coefficients that are already in their slots, and insert each stage's tail norm."""
     ends = 2 * basis.ends
     kept = np.add.reduceat(np.square(coefficients), [0, *ends[:-1]], axis=1).cumsum(axis=1)
     tails = np.ceil(np.sqrt((energy - kept).clip(0) + basis.slack * energy) * basis.scale)

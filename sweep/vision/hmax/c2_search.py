@@ -5,11 +5,14 @@ the rest, their tails. By Cauchy-Schwarz, with |p|² left out as it is the same 
 
     (d² - |p|²) / 2  >=  |w|² / 2  -  first(p) · first(w)  -  |tail(p)| |tail(w)|.
 
-A code holds the coefficients as 16-bit integers, in stages. Each stage ends with its tail's norm,
-and the next begins by taking that back, so every bound is the product of the codes so far. A patch
-leaves a tile of windows once all their bounds are above its best distance. Windows that pass the
-last stage are measured. Every measurement comes from `_distance_sq`, and the bounds allow for all
-rounding, so the result is that of measuring every window, whatever the basis and other patches.
+A code holds the coefficients as 16-bit integers, divided into stages. Each stage ends with the norm
+of the remaining tail, and the next stage begins with a term that cancels it. So the bound after any
+stage is the dot product of the two codes up to that point.
+
+A patch skips a tile of windows as soon as all their bounds exceed its best distance so far. Windows
+that pass the last stage are measured by `_distance_sq`. Every distance comes from that function,
+and the bounds allow for all rounding. The result is therefore the same as if every window were
+measured, whatever the basis and the other patches.
 """
 
 from typing import Any, NamedTuple
@@ -35,14 +38,14 @@ from sweep.vision.simd import (
     where_less,
 )
 
-BATCH = 256  # Patches whose codes and sums stay in cache together.
+BATCH = 256  # The codes and sums of this many patches fit in the cache together.
 _UNDERFLOW = 1e-30  # More than all the squares that float32 can lose to underflow.
 _NEVER = 2**31 - 1  # A bound that is above every limit.
 
 
 class Patches(NamedTuple):
     values: FloatArray  # (patch, column, row × orientation), rounded up to whole vectors
-    mask: FloatArray  # (lane,): 0 where a column's last vector is only rounding up
+    mask: FloatArray  # (lane,): 0 in the lanes of a column's last vector that are padding
     energy: FloatArray  # (patch,): |p|², float64
     error: FloatArray  # (patch,): the most that rounding a window's code can add to a bound
     codes: IntArray  # (patch, pair), negated
@@ -50,14 +53,14 @@ class Patches(NamedTuple):
 
 
 class Spaces(NamedTuple):
-    """What the search works out on the way, for a batch of patches. All but `live` are int32."""
+    """Scratch arrays for the search of one batch of patches. All but `live` are int32."""
 
-    bounds: IntArray  # (tile, patch): the least at the first stage
-    lowest: IntArray  # (group, patch): the least of those
+    bounds: IntArray  # (tile, patch): the tile's lowest bound after the first stage
+    lowest: IntArray  # (group, patch): the lowest of `bounds` over the group's tiles
     limits: IntArray  # (cell, patch): the greatest bound of a window that could equal the best
-    limit: IntArray  # (patch,): the greatest of those over the present tile's cells
-    sums: IntArray  # (patch, lane): the present tile's bounds so far
-    live: IntArray  # The patches that are still in that tile
+    limit: IntArray  # (patch,): the greatest of `limits` over the current tile's cells
+    sums: IntArray  # (patch, lane): the current tile's bounds so far
+    live: IntArray  # The patches for which the current tile is not yet ruled out
 
 
 @uncounted
@@ -97,7 +100,10 @@ def _least(a: Any, b: Any) -> Any:
 
 @uncounted
 def _first_bounds(firsts: IntArray, windows: Windows, tile: int, spaces: Spaces) -> None:
-    """Fill in a tile's `bounds`. A patch to each lane makes the least over its windows cheap."""
+    """Fill in a tile's `bounds`.
+
+    Each lane holds one patch, which makes the minimum over the tile's windows cheap.
+    """
     half, codes, depth = windows.half_energy, windows.codes, firsts.shape[1]
     for block in range(len(firsts)):
         least = full_integers(_NEVER)
@@ -116,9 +122,10 @@ def _first_bounds(firsts: IntArray, windows: Windows, tile: int, spaces: Spaces)
 def _select(
     tile: int, group: int, cells: IntArray, count: int, is_seeding: bool, spaces: Spaces
 ) -> int:
-    """List in `live` the patches to take to a tile, and give their count.
+    """List in `live` the patches that must be compared with a tile, and return their count.
 
-    Seeding takes those whose bound is lowest there, and otherwise the others are taken.
+    The seeding pass takes the patches for which this tile has the lowest bound in its group. The
+    second pass takes the other patches.
     """
     bounds, lowest, limits, limit, _, live = spaces
     alive = 0
@@ -149,7 +156,7 @@ def _cascade(
     for stage in range(min(1, len(ends) - 1), len(ends)):
         depth, at, kept = ends[stage] - pair, (tile * width + pair) * LANES, 0
         for start in range(0, alive, 64):
-            # Testing many before moving any keeps stores from waiting on the tests.
+            # Test many patches before compacting the list, so that stores need not wait for tests.
             passed, last = 0, min(start + 64, alive) - 1
             for i in range(start, last + 1, 4):
                 p, q = item(live, i), item(live, min(i + 1, last))
@@ -198,8 +205,8 @@ def search(
     """Lower `best` (cell, patch) to the least d² in each cell, and note the window in `where`.
 
     `cells` (group, k) lists the cells of each group of windows. `scale` is from `project`.
-    `batches` (batch, 2) holds a first patch, which begins a block, and a count up to `BATCH`.
-    A tie goes to the earliest window.
+    `batches` (batch, 2) holds each batch's first patch, which is a multiple of `LANES`, and its
+    number of patches, which is at most `BATCH`. A tie goes to the earliest window.
     """
     _, lowest, limits, limit, sums, live = spaces
     tiles, searched, energy, error = windows.tiles, windows.lanes, patches.energy, patches.error
@@ -220,7 +227,8 @@ def search(
             if searched[tile]:
                 _first_bounds(firsts, windows, tile, spaces)
 
-        # Each group's tile of least bound goes first, as what it finds rules out most others.
+        # In each group, search the tile with the lowest bound first, because the match found there
+        # rules out most other tiles.
         for is_seeding in (True, False):
             for tile in range(len(tiles)):
                 if not searched[tile]:

@@ -1,6 +1,9 @@
-"""An image's windows in tiles of 4×4, and the integer codes by which `c2_search` bounds them.
+"""Group an image's windows into 4×4 tiles, and encode the windows as integers.
 
-A tile fills a vector: lane 4i + j is the window i columns right of its corner, and j rows down.
+`c2_search` computes its lower bounds from these codes.
+
+A tile fills one SIMD vector. Lane 4i + j holds the window that is i columns to the right of the
+tile's corner and j rows below it.
 """
 
 from itertools import pairwise, product
@@ -28,14 +31,18 @@ from sweep.vision.simd import (
 SIDE = 4
 TOP = 32_000  # The norm of the largest code, so that sums of products fit 31 bits.
 LEAST_NORM = 1e-12  # Keeps scales finite.
-_RUN = 16  # Tiles of one row that share a pass down the columns.
+_RUN = 16  # This many tiles of one row share a pass of the vertical filters.
 
-#: The columns of a table of tiles. The last two are its corner's window and its band's width.
+#: The columns of a table of tiles. The last two columns hold the number of the window at the tile's
+#: corner, and the width of the tile's band.
 GROUP, _BAND, _Y, _X, _HEIGHT, _WIDTH, _NUMBER, _STEP = range(8)
 
 
 class Basis(NamedTuple):
-    """Separable orthonormal functions on a window, and how their coefficients make its code."""
+    """A separable orthonormal basis for windows, and the layout of a window's code.
+
+    The functions are applied in sets of four, which the axis `four` counts.
+    """
 
     rotation: FloatArray  # (orientation, plane)
     planes: IntArray  # (four,): the plane that each of `down` filters
@@ -43,9 +50,9 @@ class Basis(NamedTuple):
     sources: IntArray  # (four,): the function of `down` whose output each of `across` filters
     across: FloatArray  # (four, column, function)
     slots: IntArray  # (four × function,): each coefficient's place in a code
-    ends: IntArray  # (stage,): where each ends, in pairs of numbers
-    slack: float  # The most that float32 can add to a bound, relative to its terms.
-    scale: float  # From a patch's coefficients to its code.
+    ends: IntArray  # (stage,): where each stage ends, counted in pairs of numbers
+    slack: float  # The most that float32 rounding can add to a bound, relative to its terms.
+    scale: float  # The factor from a patch's coefficients to its code.
     error: float  # The most that rounding to integers can move a code.
 
 
@@ -54,7 +61,7 @@ class Canvas(NamedTuple):
 
     values: FloatArray  # (x, y × orientation)
     planes: FloatArray  # (plane, x, y): the orientations rotated, and then their energy
-    edges: IntArray  # (band,): the x at which each begins
+    edges: IntArray  # (band,): the x at which each band begins
 
 
 class Windows(NamedTuple):
@@ -68,7 +75,7 @@ class Windows(NamedTuple):
 
 @cached
 def tiles_of(shapes: Shapes, grids: tuple[Grid, ...] | None) -> tuple[IntArray, IntArray]:
-    """A table of tiles, none of which spans two groups of `regions`, and each group's cells."""
+    """A table of tiles, and the cells of each group. No tile spans two groups of `regions`."""
     groups, members = regions(shapes, grids)
     tiles, first = [], 0
     for band, (height, width) in enumerate(shapes):
@@ -112,7 +119,8 @@ def _paint(
             for o, y in np.ndindex(orientations, tall):
                 value = bands[np.uintp(first + (o * tall + y) * wide + column)]
                 lines[o, y] = values[np.uintp(x), np.uintp((top + y) * orientations + o)] = value
-            # The zeros past a column's end fall on padding, or on what the next column replaces.
+            # Zeros written past the end of a column land on padding, or are overwritten by the next
+            # column.
             for y, plane in np.ndindex(-(-tall // LANES), orientations + 1):
                 total = full(0)
                 for o in range(orientations):
@@ -136,7 +144,10 @@ def window_of(canvas: Canvas, tiles: IntArray, tile: int, lane: int) -> tuple[in
 
 @uncounted
 def _filtered(source: FloatArray, at: int, across: int, step: int, weights: Any, four: int) -> Any:
-    """Four weighted sums of the tiles that lie `step` apart. Their columns lie `across` apart."""
+    """Four weighted sums of tiles that lie `step` apart in `source`.
+
+    The columns of a tile lie `across` apart.
+    """
     taps = weights.shape[1]
     a = b = c = d = full(0)
     for tap in range(taps):
@@ -150,7 +161,7 @@ def _filtered(source: FloatArray, at: int, across: int, step: int, weights: Any,
 
 @uncounted
 def _run(tiles: IntArray, start: int) -> int:
-    """The end of the run of tiles, side by side, that begins at `start`."""
+    """The end of the run of adjacent tiles that begins at `start`."""
     stop = start + 1
     while stop < min(start + _RUN, len(tiles)) and tiles[stop, _X] > 0:
         stop += 1
@@ -179,7 +190,8 @@ def _energies(
 def _choose(canvas: Canvas, windows: Windows, energy: FloatArray, blanks: IntArray) -> None:
     """Choose the windows to search, and give the rest an energy of -1.
 
-    Blank windows all tie, so no bound could drop them. Only a group's earliest so far is kept.
+    All blank windows are at the same distance from a patch, so no bound could rule them out. A
+    blank window is therefore kept only if it is the earliest so far in its group.
     """
     tiles = windows.tiles
     for tile in range(len(tiles)):

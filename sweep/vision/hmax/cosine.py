@@ -9,15 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sweep.vision.arrays import FloatArray
 
-# A window is divided by the hypotenuse of its norm and this share of the typical norm, so that
-# faint windows match nothing well. One floor is for C1, and the other for the subspace.
+# A window is divided by hypot(its norm, this fraction × the typical norm), so that faint windows
+# match no patch well. The first floor applies to C1, and the second applies after projection on the
+# subspace.
 C1_FLOOR, SUBSPACE_FLOOR = 0.4, 0.2
-# Matches held at once, few enough to stay in the cache until they are pooled.
+# How many matches are held at once. They must stay in the cache until they are pooled.
 _MATCHES = 2**17
 
 
 class Dictionary(TypedDict):
-    """What `Matching.learn` gives. With no subspace, `mean` and `axes` are empty."""
+    """The result of `Matching.learn`. If there is no subspace, `mean` and `axes` are empty."""
 
     floor: float
     mean: FloatArray
@@ -29,7 +30,7 @@ class Dictionary(TypedDict):
 
 @dataclass(frozen=True)
 class Matching:
-    """The numbers of S2 and C2. The parameters of the model `hmax` explain them."""
+    """The parameters of S2 and C2. They are documented with the model `hmax`."""
 
     patches: int
     patch_size: int
@@ -44,7 +45,8 @@ class Matching:
     def windows(self, band: FloatArray) -> FloatArray:
         """A view (y, x, row, column, channel) of a band's windows, with zeros past its edge."""
         size = self.patch_size
-        # A window may hang over by a quarter, or by as much as it takes to fit a small band.
+        # A window may overhang the edge by a quarter of its side, or by more if the band is smaller
+        # than the window.
         margins = [(max((size + 1) // 4, (size + 1 - side) // 2),) * 2 for side in band.shape[:2]]
         padded = np.pad(band, [*margins, (0, 0)])
         return np.moveaxis(sliding_window_view(padded, (size, size), (0, 1)), 2, -1)
@@ -70,7 +72,8 @@ class Matching:
         patches = _normalised(samples[rng.choice(len(samples), self.patches, replace=False)])
         for _ in range(self.kmeans_rounds):
             nearest = [(samples[rows] @ patches.T).argmax(1) for rows in self._chunks(samples)]
-            # Each patch counts among its own samples, so one that wins none stays as it is.
+            # Each patch is added to the sum of its own samples, so a patch that attracts no samples
+            # stays unchanged.
             np.add.at(patches, np.concatenate(nearest), samples)
             patches = _normalised(patches)
         if self.sparse:
@@ -90,7 +93,8 @@ class Matching:
         for rows in self._chunks(inputs):
             matches = inputs[rows] @ patches
             if self.sparse:
-                # The cosine over just those inputs that a patch has, with their share of the floor.
+                # Take the cosine over only the inputs where the patch is non-zero. Those inputs get
+                # their share of the floor.
                 has = (patches > 0).astype(np.float32)
                 rest = 1 - np.square(inputs[rows]).sum(axis=1, keepdims=True)
                 matches /= np.sqrt(np.maximum((inputs[rows] ** 2 + rest / len(has)) @ has, 1e-12))
@@ -111,13 +115,17 @@ class Matching:
         centred = samples - mean
         variances, axes = np.linalg.eigh((centred.T @ centred).astype(float) / len(samples))
         variances, axes = variances[::-1][: self.components], axes[:, ::-1][:, : self.components]
-        # Without the constant, whitening would make much of axes that hold only rounding errors.
+        # Without the added constant, whitening would amplify axes that hold only rounding errors.
         axes = axes / (variances + 0.01 * variances.mean() + 1e-12) ** (self.whitening / 2)
         axes = axes.astype(np.float32)
         return mean, axes / _typical_norm(centred @ axes)
 
     def _region_weights(self, height: int, width: int) -> FloatArray:
-        """(region, position). A max covers the square that reaches its neighbours' centres."""
+        """Pooling weights (region, position).
+
+        With max pooling, a region is the square that reaches the centres of the neighbouring
+        regions.
+        """
 
         def along(length: int) -> FloatArray:
             places = (np.arange(length) + 0.5) / length * (self.regions + 1)

@@ -19,8 +19,9 @@ def draw_origins(
     """Where to cut `count` square patches: rows of (image, band, top, left).
 
     `shapes[image][band]` is a map's (rows, columns), and `bands` count from 0. Each patch comes
-    from a map drawn evenly among those of `bands` that it fits; if it fits none, among the
-    finest bands. A smaller `count` gives the first rows of a larger one.
+    from a map that is drawn uniformly from the maps of `bands` that are large enough. If none is
+    large enough, the map is drawn from the images' finest bands. A smaller `count` gives the first
+    rows of a larger one.
     """
     if count < 0 or size < 1:
         raise ValueError(f"cannot draw {count} patches of size {size}; both must be positive")
@@ -94,7 +95,7 @@ def sample_patches(
     -------
     patches : (patch, orientation, size, size) float32 array
     origins : (patch, 4) array
-        Each one's image, band, top row and left column.
+        Each patch's image, band, top row and left column.
 
     Examples
     --------

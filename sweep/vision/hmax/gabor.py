@@ -1,4 +1,4 @@
-"""The numbers that define HMAX's S1 and C1 layers, and the Gabor filters that they give."""
+"""The parameters of HMAX's S1 and C1 layers, and the Gabor filters that they define."""
 
 import math
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Filters:
     sigma_ratio : float
         The envelope's σ across the stripes, in wavelengths.
     aspect : float
-        Its σ across the stripes over its σ along them.
+        The envelope's σ across the stripes divided by its σ along them.
     orientations_deg : tuple of float
         At 0° the stripes are vertical, and at 90° horizontal.
     scales_per_band : int
@@ -56,7 +56,7 @@ class Filters:
     pool_overlap : int
         Band b has a square every `pool_px[b] // pool_overlap` pixels.
     semisaturation : float, optional
-        Divide each C1 unit by this plus the norm over the orientations at its position.
+        Divide each C1 unit by this constant plus the norm over the orientations at its position.
         Serre et al. have no such normalisation.
 
     References

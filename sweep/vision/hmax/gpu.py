@@ -1,11 +1,11 @@
 """HMAX from S1 to C2 with PyTorch, for a GPU. Images of any sizes go through in batches.
 
-S1 is a direct correlation, as a matrix product over squares of pixels, so a response is accurate
-relative to its own square and a flat one gives 0.
+S1 is a direct correlation, computed as a matrix product over squares of pixels. The rounding error
+of a response therefore depends only on the pixels under it, and a flat square gives 0.
 
-C2 searches with half-precision products. Each value is split into two halves that together keep
-22 bits, and each position carries its own terms of |w|² − 2wp + |p|², so the running sum is
-never more than d² and rounds as float32 does. The winning window is then measured directly.
+C2 searches with half-precision products. Each value is split into two half-precision numbers that
+together keep 22 bits, and each position carries its own terms of |w|² − 2wp + |p|², so the running
+sum is never more than d² and rounds as float32 does. The winning window is then measured directly.
 """
 
 import threading
@@ -24,9 +24,9 @@ from sweep.vision.hmax.gabor import Filters
 from sweep.vision.hmax.s1_folded import NOISE
 from sweep.vision.hmax.windows import checked_bands, checked_patches, locate, regions, shapes_of
 
-STEP_BYTES = 2**28  # The most that one step's largest array takes, unless one image needs more.
-_SQUARE = 8  # The side of the square of S1 units that one row of a product gives.
-_TILE = 64  # Windows of one group whose least d² is taken at once.
+STEP_BYTES = 2**28  # The size limit of a step's largest array, unless one image needs more.
+_SQUARE = 8  # One row of a matrix product gives a square of S1 units with this side.
+_TILE = 64  # The least d² is taken over this many windows of one group at once.
 _PEAK, _ONE = 2.0**12, 2.0**15  # Scales that keep values and their squares in half precision.
 
 _lock = threading.Lock()
@@ -43,7 +43,7 @@ def find_device() -> torch.device:
 
 @contextmanager
 def _alone() -> Iterator[None]:
-    """One thread at a time uses the GPU, so that more threads take no more of its memory."""
+    """Let one thread at a time use the GPU, so that more threads need no more GPU memory."""
     with _lock:
         try:
             yield
@@ -128,9 +128,11 @@ def _square_weights(filters: Filters, device: torch.device) -> list[Tensor]:
 
 
 class Matcher:
-    """`c2.Matcher` for several groups of patches, and for many images' C1, from 0 to 1, at once.
+    """The GPU version of `c2.Matcher`, for several groups of patches and many images at once.
 
-    Of two windows whose d² differ only by rounding, it may choose either.
+    The C1 values must lie from 0 to 1.
+
+    If two windows have the same d² apart from rounding, either window may be chosen.
     """
 
     def __init__(self, groups: Iterable[FloatArray]) -> None:
@@ -197,7 +199,7 @@ class Matcher:
         canvas = torch.zeros((int(bottoms[-1]) + gap + 1) * stride, len(bands[0]), device=device)
         values = np.concatenate([b.reshape(len(b), -1) for b in bands], axis=1, dtype=np.float32)
         canvas[places] = torch.as_tensor(values, device=device).T
-        # Four halves are copied as one number.
+        # View four half-precision numbers as one int64, so that they are copied together.
         terms = self._halves(canvas, is_patch=False).view(torch.int64)
 
         # Each group fills whole tiles, by repeating its last window.
@@ -219,7 +221,8 @@ class Matcher:
                     windows[starts[some.flatten()]].flatten(1).view(torch.half), weights
                 )
                 found, place = found.view(*some.shape, -1)[..., :count].min(dim=1)
-                # The bits of d² and then the window, so that a tie goes to the first.
+                # Pack d² into the high bits and the window's number into the low bits, so that a
+                # tie goes to the first window.
                 keys = found.abs().view(torch.int32).long() << 32 | some.gather(1, place)
                 best.scatter_reduce_(0, own[:, None].expand_as(keys), keys, "amin")
             where.append(best & 0xFFFFFFFF)
@@ -229,7 +232,10 @@ class Matcher:
         return torch.hstack(least).cpu().numpy(), torch.hstack(where).cpu().numpy()
 
     def _halves(self, values: Tensor, is_patch: bool) -> Tensor:
-        """From (..., orientation) to terms whose product, a window's by a patch's, is d²."""
+        """Expand (..., orientation) values into half-precision terms.
+
+        The dot product of a window's terms with a patch's terms is their d².
+        """
         scaled = values * self._scale
         high, low = _split(scaled)
         energy = _split(scaled.square().sum(dim=-1, keepdim=True) / _ONE)
@@ -248,7 +254,10 @@ def _split(values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _product(windows: Tensor, patches: Tensor) -> Tensor:
-    """Of halves, summed in float32. Only on a GPU does PyTorch do that itself."""
+    """The product of half-precision matrices, summed in float32.
+
+    PyTorch offers this directly only on a GPU.
+    """
     if windows.is_cuda:
         return torch.mm(windows, patches.T, out_dtype=torch.float32)
     return windows.float() @ patches.float().T

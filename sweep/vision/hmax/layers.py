@@ -79,7 +79,8 @@ def c1(image: ArrayLike, filters: Filters = Filters()) -> list[FloatArray]:
     """
     pixels = _checked(image)
     height, width = pixels.shape
-    # S1 is never whole in memory: rows that every square takes together are pooled at once.
+    # S1 is never held in memory whole. Rows that always fall in the same pooling squares are
+    # reduced to their maximum as they are computed.
     strips = np.gcd(filters.pool_px, filters.steps_px)
     edges = np.cumsum([0, *-(-height // strips)])
     rows = edges[:-1, None] + np.arange(height) // strips[:, None]
@@ -100,7 +101,10 @@ def normalise(bands: Sequence[FloatArray], semisaturation: float) -> list[FloatA
 
 @kernel
 def _pool(strips: FloatArray, pool: int, step: int, strip: int, out: FloatArray) -> None:
-    """Maxima over squares, from (strip, orientation, x) maxima over `strip` rows each."""
+    """Take maxima over squares.
+
+    `strips` (strip, orientation, x) already holds the maxima over each run of `strip` rows.
+    """
     width = strips.shape[2]
     line = np.empty(width, np.float32)
     for y in range(out.shape[1]):

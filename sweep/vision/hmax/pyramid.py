@@ -16,7 +16,7 @@ OPPONENTS = np.array([[0.299, 0.587, 0.114], [0.7, -0.7, 0], [0.4, 0.4, -0.8]], 
 
 @dataclass(frozen=True)
 class Pyramid:
-    """The numbers of S1 and C1. The parameters of the model `hmax` explain them."""
+    """The parameters of S1 and C1. They are documented with the model `hmax`."""
 
     image_sizes_px: tuple[int, ...]
     orientations: int
@@ -92,7 +92,7 @@ class Pyramid:
 
 @lru_cache(maxsize=256)
 def _gaussian_means(length: int, step: int) -> FloatArray:
-    """Weights (unit, pixel), which reach two steps each way."""
+    """Gaussian averaging weights (unit, pixel), cut off two steps from each unit's centre."""
     steps = (np.arange(length) + 0.5) / step - (np.arange(length // step)[:, None] + 0.5)
     weights = np.exp(-0.5 * (steps / 0.6) ** 2) * (abs(steps) < 2)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

@@ -1,10 +1,12 @@
-"""S1 by direct correlation, with an eighth of the products.
+"""Compute S1 by direct correlation, using symmetry to save 7/8 of the multiplications.
 
-Around a pixel, the eight pixels (±i, ±j) and (±j, ±i) make one tap. A Gabor filter is the same
-when turned by 180°, so four signed sums of them, the tap's folds, carry all that it needs, and
-they serve every scale. A filter is the sum of four parts, one for each fold. Filters that mirror
-each other share their parts up to sign, and many parts are zero: the four default orientations
-need four parts in all.
+The eight pixels at offsets (±i, ±j) and (±j, ±i) from a centre are called a tap. An even Gabor
+filter is unchanged by a turn of 180°, so it needs only four signed sums of a tap's pixels. These
+sums are called the tap's folds, and every scale uses the same folds.
+
+A filter is the sum of four parts, one for each fold. Filters that are mirror images share their
+parts up to sign, and many parts are zero. The four default orientations need only four parts in
+all.
 
 Nothing is subtracted from a running sum and no transform spreads rounding over the image, so a
 response is accurate relative to its own square, however bright the rest of the image is.
@@ -33,8 +35,8 @@ from sweep.vision.simd import (
     where_less,
 )
 
-NOISE = 1e-6  # A response below this is what rounding makes of a flat square, and is 0.
-_TILE = 3  # Parts that share a pass over the folds; more would differ too much in size.
+NOISE = 1e-6  # Smaller responses are the rounding error of a flat square, and become 0.
+_TILE = 3  # This many parts share a pass over the folds. More would differ too much in size.
 _SIGNS = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 
 
@@ -53,7 +55,7 @@ class Plan(NamedTuple):
 
 
 class Spaces(NamedTuple):
-    """What the kernel works out on the way, for one row or one vector of pixels."""
+    """Scratch arrays that the kernel uses for one row or one vector of pixels."""
 
     lines: FloatArray  # (3, radius, x): see `_fold_rows`
     folds: FloatArray  # (fold, tap × lane)
@@ -69,7 +71,8 @@ def _plan(filters: Filters) -> Plan:
     mix = np.zeros((len(radii), len(filters.orientations_deg), 4), np.float32)
     corners, split = np.zeros(mix.shape[:2], np.float32), np.zeros((*mix.shape, len(i)))
     for scale, radius in enumerate(radii):
-        # Outside its disc a filter is constant, which the sum of the square takes care of.
+        # Outside its disc a filter is constant. That constant is applied separately, to the sum of
+        # the whole square.
         bank = filters.weights(scale)
         corners[scale] = bank[:, 0, 0]
         bank = np.pad(bank - bank[:, :1, :1], [(0, 0), *[(radii.max() - radius,) * 2] * 2])
@@ -82,7 +85,8 @@ def _plan(filters: Filters) -> Plan:
     tiles: list[tuple[int, int]] = []
     weights, depths = [], []
     for fold in range(4):
-        # With taps in order of the least radius that needs them, each part is a prefix.
+        # Sort the taps by the smallest radius that needs them, so that every part uses a prefix of
+        # the list.
         needed = np.where(split[:, :, fold].any(axis=1), radii[:, None], np.inf).min(axis=0)
         taps = np.argsort(needed, kind="stable")[: np.isfinite(needed).sum()]
         prefixes = needed[taps].searchsorted(np.arange(radii.max() + 1), "right")
@@ -128,16 +132,22 @@ def _find(part: FloatArray, distinct: list[FloatArray], start: int) -> tuple[int
 
 
 def respond(image: FloatArray, filters: Filters, rows: IntArray) -> FloatArray:
-    """S1 as (row, orientation, x), each row the maximum of the (scale, y) that `rows` sends it."""
+    """Compute S1 as (row, orientation, x).
+
+    `rows` (scale, y) assigns each row of each scale to an output row. An output row holds the
+    maximum of the rows that are assigned to it.
+    """
     plan = _plan(filters)
     height, width = image.shape
     radius = int(plan.radii.max())
     first, rooms = _blocks(width, plan.radii)
-    # Blocks start on cache lines, and an odd number of lines keeps rows from evicting one another.
+    # Blocks start on cache lines. A stride of an odd number of cache lines keeps the rows from
+    # evicting one another.
     margin = -(-radius // LANES) * LANES
     stride = (len(rooms) + 2 * margin // LANES | 1) * LANES
     pixels = _zeros(height, stride)
-    # S1 ignores gain. With this one, squares neither overflow nor turn denormal, and slow.
+    # S1 does not depend on the image's gain. At this gain, squares neither overflow nor become
+    # denormal, which would be slow.
     scaled = np.ldexp(image, 50 - np.frexp(abs(image).max())[1])
     np.copyto(pixels[:, margin - first :][:, :width], scaled, where=abs(scaled) > 2.0**-50)
 
@@ -161,7 +171,10 @@ def _zeros(*shape: int) -> FloatArray:
 
 
 def _blocks(width: int, radii: IntArray) -> tuple[int, IntArray]:
-    """Cover a row with vectors at the least cost: the first's x, and the radius each one needs."""
+    """Choose the cheapest way to cover a row with SIMD vectors.
+
+    Returns the x of the first vector, and the largest filter radius that each vector needs.
+    """
     x = np.arange(0, width + LANES, LANES) - np.arange(LANES)[:, None]
     room = np.minimum(x + LANES - 2, width - 1 - x).clip(0, radii.max())
     best = (room**2).sum(axis=1).argmin()
@@ -170,11 +183,14 @@ def _blocks(width: int, radii: IntArray) -> tuple[int, IntArray]:
 
 @inlined
 def _fold_rows(pixels: FloatArray, y: int, reach: int, lines: FloatArray) -> None:
-    """For each i: the sum and the difference of rows y ± i, and the energy of those between."""
+    """For each i, store the sum and the difference of rows y + i and y − i.
+
+    Also store the sum of squares of all rows from y − i to y + i.
+    """
     stride, spacing = pixels.shape[1], lines[0].size
     for x in range(0, stride, LANES):
         middle = load(pixels, y * stride + x)
-        energy = full(0) - middle * middle  # It is about to be counted twice.
+        energy = full(0) - middle * middle  # The middle row is counted twice below.
         for i in range(reach + 1):
             below, above = load(pixels, (y + i) * stride + x), load(pixels, (y - i) * stride + x)
             energy = multiply_add(below, below, multiply_add(above, above, energy))
@@ -218,7 +234,7 @@ def _multiply(plan: Plan, reach: int, folds: FloatArray, sums: FloatArray) -> No
     for tile in range(len(tiles)):
         if tiles[tile, 1] <= reach:
             first = tiles[tile, 0]
-            # Even and odd taps have their own sums, so that none waits for another.
+            # Even and odd taps have separate sums, so that no addition waits for the one before.
             a = b = c = d = e = f = full(0)
             for tap in range(first, first + plan.depths[tile, reach], 2):
                 even, odd = load(folds, item(sources, tap)), load(folds, item(sources, tap + 1))
@@ -236,7 +252,7 @@ def _multiply(plan: Plan, reach: int, folds: FloatArray, sums: FloatArray) -> No
 
 @inlined
 def _gain(lines: FloatArray, x: int, radius: int) -> Any:
-    """One over the norm of each square; 0 where that is 0."""
+    """The reciprocal of each square's norm, or 0 where the norm is 0."""
     middle = (2 * lines.shape[1] + radius) * lines.shape[2] + x
     energy = load(lines, middle)
     for j in range(1, radius + 1):

@@ -3,14 +3,14 @@
 Serre, Wolf & Poggio chose their filters by comparing such curves with those of V1 cells. Their
 paper gives neither the stimuli's details nor the figures, so these are the choices made here:
 
-- A grating is a sinusoid of 50% contrast. Were its troughs black, S1's division by the local
+- A grating is a sinusoid of 50% contrast. If its troughs were black, S1's division by the local
   norm would give strong responses inside them, however coarse the grating.
 - A bar is white on mid-grey, and half the unit's preferred wavelength wide. An edge steps from
   mid-grey to white.
 - A point on a curve is the best response over the stimulus's phase or position.
 
-Moving the stimulus does what a C1 unit's pooling over space does, so that unit's best response
-is the best of its scales' S1 responses, whatever the size of its pool.
+Moving the stimulus has the same effect as a C1 unit's pooling over space. A C1 unit's best response
+is therefore the best S1 response among its scales, whatever the size of its pool.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,8 @@ class Tuning:
     """One layer's curves, and their full widths at each of `LEVELS`.
 
     A unit is a scale for S1, and a band for C1. Where a curve never falls to a level, its width
-    runs to the end of the range probed: 180° is an untuned unit, and octaves are a lower bound.
+    runs to the end of the range probed: a width of 180° means an untuned unit, and a width in
+    octaves is then a lower bound.
 
     Attributes
     ----------
@@ -57,7 +58,7 @@ class Tuning:
 
 
 def tuning(filters: Filters, layer: Literal["s1", "c1"]) -> Tuning:
-    """Probe each unit of `layer` that has the first of `filters.orientations_deg`."""
+    """Measure the tuning of the units of `layer` at the first of `filters.orientations_deg`."""
     if layer not in ("s1", "c1"):
         raise ValueError(f"unknown layer {layer!r}; use 's1' or 'c1'")
     if layer == "c1" and filters.semisaturation:
@@ -88,7 +89,9 @@ def tuning(filters: Filters, layer: Literal["s1", "c1"]) -> Tuning:
 
 
 def full_width(positions: FloatArray, curve: FloatArray, level: float) -> float:
-    """The span of rising `positions` around the peak in which `curve` exceeds `level` × the peak.
+    """The width of the range around the peak in which `curve` exceeds `level` × the peak.
+
+    `positions` must be in ascending order.
 
     Crossings are interpolated. A side that never falls that far ends at its last position.
 
@@ -110,7 +113,7 @@ def _octaves(curve: FloatArray) -> list[float]:
 
 
 def _degrees(curve: FloatArray) -> list[float]:
-    # Orientation is a circle. Cut at its lowest point, it keeps any peak whole.
+    # Orientation is circular. Cutting the curve at its lowest point keeps the peak in one piece.
     opened = np.roll(curve, -curve.argmin())
     closed = np.append(opened, opened[0])
     return [full_width(np.linspace(0, 180, len(closed)), closed, level) for level in LEVELS]
@@ -129,7 +132,10 @@ def _best_response(
 
 
 def _windows(stimulus: Stimulus, size_px: int, frequency: float, angle_deg: float) -> FloatArray:
-    """What a filter sees (placement, pixel), with mid-grey as 1: S1 ignores overall gain."""
+    """The stimulus under a filter, shape (placement, pixel).
+
+    Mid-grey is 1, which is allowed because S1 ignores the overall gain.
+    """
     y, x = np.indices((size_px, size_px)).reshape(2, -1) - size_px // 2
     across = x * np.cos(np.radians(angle_deg)) - y * np.sin(np.radians(angle_deg))
     if stimulus == "grating":
@@ -138,5 +144,5 @@ def _windows(stimulus: Stimulus, size_px: int, frequency: float, angle_deg: floa
         return np.asarray(1 + np.outer(phases, np.exp(2j * np.pi * frequency * across)).real)
     distance = across - np.arange(-size_px, size_px + 1)[:, None] / 2
     depth = distance if stimulus == "edge" else 1 / (4 * frequency) - abs(distance)
-    # A pixel on the boundary is as bright as it is covered.
+    # A pixel on the boundary is brightened in proportion to how much of it is covered.
     return np.asarray(np.clip(depth + 1.5, 1, 2))

@@ -1,6 +1,6 @@
-"""What any search for C2 needs: checked inputs, and the places and regions of an image's windows.
+"""Input checks, window positions and regions, shared by the CPU and GPU searches for C2.
 
-There is a window at each position of C1. They are numbered by band, then row, then column.
+There is a window at each position of C1. The windows are numbered by band, then row, then column.
 """
 
 import math
@@ -26,18 +26,19 @@ Grid = tuple[int, int, int]
 class Regions(NamedTuple):
     """Windows that share their cell in every grid form a group, which is searched once."""
 
-    #: (window,) each one's group.
+    #: (window,) the group of each window.
     groups: IntArray
-    #: (cell, group) whether the group is in the cell. A cell with no window takes them all.
+    #: (cell, group) whether the group is in the cell. A cell that holds no window is given every
+    #: group.
     members: BoolArray
 
     def pool(self, least: FloatArray) -> FloatArray:
-        """From each group's least d², (group, patch), to each cell's, (patch, cell)."""
+        """Reduce the least d² of each group (group, patch) to that of each cell (patch, cell)."""
         return np.column_stack([least[groups].min(axis=0) for groups in self.members])
 
 
 def cached(function: Callable[P, R]) -> Callable[P, R]:
-    """Keep the results of a function of `Shapes`: many for small images, and few for large ones."""
+    """Cache a function of `Shapes`, keeping many results for small images and few for large."""
     small, large = lru_cache(256)(function), lru_cache(2)(function)
 
     @wraps(function)

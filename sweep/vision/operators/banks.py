@@ -69,7 +69,7 @@ class Bank:
         return cls(*(np.concatenate([getattr(b, f.name) for b in banks]) for f in fields(cls)))
 
     def resized(self, old: Sequence[int], new: Sequence[int]) -> "Bank":
-        """The bank for images of shape `new`, with lobes at the same places relative to the frame.
+        """Adapt the bank to images of shape `new`, keeping the lobes' relative positions.
 
         Lobes keep their shape, and their share of the image's area.
         """
@@ -96,9 +96,10 @@ def draw_bank(
 ) -> Bank:
     """Draw `size` operators for images of `shape` (rows, columns).
 
-    Orientation is uniform among those that fit, then position is uniform with both lobe centres
-    inside the image. Each operator takes three numbers from `rng` whatever the parameters, so
-    equal seeds give paired families, and a smaller bank is a prefix of a larger one.
+    The orientation is drawn uniformly from the angles at which the operator fits. The position is
+    then drawn uniformly from the places where both lobe centres lie inside the image. Each operator
+    takes three numbers from `rng` whatever the parameters, so equal seeds give paired families, and
+    a smaller bank is a prefix of a larger one.
 
     Parameters
     ----------
@@ -110,7 +111,8 @@ def draw_bank(
     sigma : float
         Width of the negative lobe, in pixels.
     surround_ratio, lobe_ratio : float
-        How many times narrower the positive lobe is, at a separation of 0 and at any other.
+        How many times narrower the positive lobe is. `surround_ratio` applies at a separation of 0,
+        and `lobe_ratio` at any other.
     elongation : float
         A lobe's width across the operator's axis over its width along it. Their geometric mean
         stays as it was.
@@ -160,7 +162,7 @@ def draw_bank(
     widths = [[own * elongation**-0.5, own * elongation**0.5] for own in (sigma / ratio, sigma)]
     turns = np.zeros((size, 2))
     if lobe_order or turn_lobes:
-        # A stream of their own leaves the lobes' places as they were.
+        # The angles use their own random stream, so that drawing them does not move the lobes.
         turns = rng.spawn(1)[0].uniform(0, 2 * np.pi, (size, 2))
     return Bank(
         centres=centres,
@@ -186,12 +188,12 @@ def bank_responses(
 
     With `lobe_norm="printed"` a lobe is the paper's equation 3.2, exp(−r²/2σ²) / (√(2π) σ), which
     sums to √(2π) σ. `gain="grey"` divides the operator by that sum for its nominal σ, giving grey
-    levels, and `"printed"` leaves it. With `lobe_norm="unit"` each lobe sums to 1 inside the
-    image, whatever the gain. Pixels outside the image add nothing.
+    levels, and `gain="printed"` does not divide. With `lobe_norm="unit"` each lobe sums to 1 inside
+    the image, whatever the gain. Pixels outside the image add nothing.
 
-    `comparison` makes the lobes' responses a and b into a − b (`"difference"`), its `"sign"`, or
+    `comparison` combines the lobes' responses a and b into a − b (`"difference"`), its `"sign"`, or
     (a − b) / (a + b + 1 grey level) (`"contrast"`). A derivative lobe has weights of both signs, so
-    a + b is taken with their absolute values.
+    a + b is computed with the absolute values of the weights.
 
     A response is the same, bit for bit, whichever other images and operators come with it.
 
@@ -285,7 +287,7 @@ def _place(
 
 
 def _lobes(bank: Bank, shape: tuple[int, int], gain: Gain, lobe_norm: LobeNorm) -> FloatArray:
-    """The bank as `lobe_runs` takes it."""
+    """Convert a bank to the table of lobes that `lobe_runs` takes."""
     for name, value, choices in (("gain", gain, Gain), ("lobe_norm", lobe_norm, LobeNorm)):
         if value not in get_args(choices):
             raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")

@@ -1,8 +1,10 @@
-"""The best operators, exactly, without scoring them all.
+"""Find exactly the best operators, without scoring every operator.
 
-The `top`-th best score of any operators at all is a floor that the best `top` must reach. So a
-quick local search sets a floor, bounds rule out what cannot reach it, and the rest is scored.
-Throughout, `allowed` lists the numbers of the boxes that may be used, in rising order.
+Take any set of operators. Its `top`-th best score is a floor that the true best `top` operators
+must all reach. So a quick local search sets a floor, bounds rule out the operators that cannot
+reach it, and only the remaining operators are scored.
+
+Throughout, `allowed` lists the numbers of the boxes that may be used, in ascending order.
 """
 
 import math
@@ -21,7 +23,8 @@ from sweep.vision.operators.boxes import (
 from sweep.vision.operators.scores import pair_counts
 from sweep.vision.operators.top_k import TopK, margins, merge, top_k_of
 
-# The local search follows at least this many operators, lest they all climb one hill.
+# The local search follows at least this many operators, so that they do not all converge on one
+# local maximum.
 _FEWEST_FOLLOWED = 1000
 _MOST_ROUNDS = 40
 
@@ -36,7 +39,9 @@ def random_pairs(rng: np.random.Generator, allowed: IntArray, size: int) -> IntA
 def find_floor(
     differences: Differences, allowed: IntArray, rectified: bool, top: int, sample: IntArray
 ) -> tuple[int, IntArray]:
-    """A margin that the best `top` all reach, and the histogram of the `sample` of pairs.
+    """Find a margin that the best `top` operators all reach.
+
+    Also returns the histogram of the scores of `sample`, an array of pairs of boxes.
 
     The search starts from the best of the sample, and moves one side of one box at a time.
     """
@@ -63,7 +68,7 @@ def best_from(
 ) -> TopK:
     """Up to `top` of the best operators that begin with one of the first `count` allowed boxes.
 
-    Those below `floor` may be left out, and the histogram is empty.
+    Operators below `floor` may be left out. The result's histogram is empty.
     """
     best = empty = merge([], 0, top)
     boxes = all_boxes(differences.grid)[allowed]
@@ -87,9 +92,12 @@ def _neighbours(operators: IntArray, steps: IntArray, grid: tuple[int, int]) -> 
 
 
 def _steps(grid: tuple[int, int], allowed: IntArray) -> IntArray:
-    """For each box, the 8 that differ from it by one cell on one side; −1 for those not allowed."""
+    """For each box, the 8 boxes that differ from it by one cell on one side.
+
+    A neighbour that is not allowed is given as −1.
+    """
     boxes = all_boxes(grid)
-    # One spare place on each axis serves both the side at −1 and the one past the grid.
+    # One spare index on each axis catches both a side at −1 and a side beyond the grid.
     numbers = np.full(np.repeat(grid, 2) + 2, -1)
     numbers[*boxes[allowed].T] = allowed
     moved = boxes[:, None] + np.kron([[1], [-1]], np.eye(4, dtype=int))

@@ -1,12 +1,14 @@
-"""Rule out most operators without sorting, from counts on either side of a few levels.
+"""Rule out most operators without sorting, by counting responses above a few levels.
 
-Suppose that one class of differences should respond more strongly than the other. An operator
-loses each pair in which it does not, and its area is at most 1 − losses / pairs. If a response of
-the low class lies above a level and one of the high class lies below it, that pair is a loss. So
-counts at a few levels give a lower bound on the losses, wherever the levels are put.
+Suppose that one class of differences should respond more strongly than the other. Call a pair of
+responses, one from each class, a loss if it is in the opposite order. The operator's ROC area is
+then at most 1 − losses / pairs. If a response of the low class lies above a level and a response of
+the high class lies below that level, the pair is a loss. So counts at a few levels give a lower
+bound on the losses, wherever the levels are put.
 
 Box means are rounded to integers, which moves a response by 1 at most. A pair counts only if its
-rounded responses differ by more than `_SLACK`, so the exact ones are in the same order.
+rounded responses differ by more than `_SLACK`, so that the exact responses are certainly in the
+same order.
 """
 
 from collections.abc import Iterator
@@ -22,11 +24,13 @@ from sweep.vision.operators.boxes import Differences, integral_images
 from sweep.vision.simd import VECTOR_BYTES, Memory, index, inline, inline_as, scratch, splat
 
 _SLACK = 2
-# Responses, which are twice as large, and the levels around them then fit int16.
+# Box means are scaled to at most this. A response can be twice as large, and it must still fit
+# int16, as must the levels around it.
 _LARGEST_MEAN = 16_000
 # Three levels and their counts fill the vector registers of AVX2.
 _LEVELS_AT_ONCE = 3
-# Each set of levels is tried only if the one before left some lane open.
+# The numbers of levels to try in turn. A finer set of levels is tried only if the previous set
+# failed to rule out every lane.
 _CASCADE = 3, 9, 27
 # This many responses of each class set the scale of an operator's levels.
 _SAMPLED = 16
@@ -38,13 +42,15 @@ _MASKS_AT_ONCE = 2**14
 def contenders(
     differences: Differences, boxes: IntArray, count: int, rectified: bool, margin: int
 ) -> Iterator[IntArray]:
-    """Yield pairs (pair, 2) of places in `boxes`, among them all whose `margins` reach `margin`.
+    """Yield pairs (pair, 2) of indices into `boxes` that may be good enough.
+
+    They include every operator whose value of `margins` reaches `margin`.
 
     Each of the first `count` boxes is paired with every later one.
     """
     cells = np.concatenate([differences.intra, differences.inter], dtype=np.int64)
     n_intra, length = len(differences.intra), len(cells)
-    # Counts take the type of the means.
+    # The counts use the same integer type as the means, so it must be wide enough for them.
     dtype = np.dtype(np.int16 if max(n_intra, length - n_intra) < 2**15 else np.int32)
     lanes = VECTOR_BYTES // dtype.itemsize
     count = min(count, len(boxes))
@@ -96,7 +102,8 @@ def _mark_contenders(
     means[:] = 0
     for own in range(len(masks)):
         _write_means(integral, boxes[own], own_means[own])
-    # A tile of boxes is averaged once, and stays in cache while it meets every own box.
+    # The means of a tile of boxes are computed once, and stay in the cache while the tile is paired
+    # with every first box (`own`).
     for tile in range(masks.shape[1]):
         first = tile * lanes
         count = min(lanes, len(boxes) - first)
@@ -107,7 +114,8 @@ def _mark_contenders(
         for own in range(min(len(masks), first + count - 1)):
             at = own * length
             _write_scales(means, own_means, at, n_intra, length, scales)
-            # The lanes that may reach the margin with a high area, and with a low one.
+            # Bit masks of the lanes that may still reach the margin: `forward` with an ROC area
+            # above one half, and `backward` with an area below one half.
             forward = backward = (1 << count) - (1 << max(own + 1 - first, 0))
             start = 0
             for size in _CASCADE:
@@ -172,9 +180,12 @@ def _open_lanes(
     last: Any,
     most: Memory,
 ) -> Any:
-    """A bit for each lane that may have `most` losses or fewer, and then the same for its wins.
+    """A bit mask of the lanes that may have at most `most` losses.
 
-    The slack is placed for losses, so wins are counted only across two levels: a weaker bound.
+    The next bits are a second mask, of the lanes that may have at most `most` wins.
+
+    The slack is placed to suit the losses. A win is therefore counted only if two levels separate
+    the responses, which gives a weaker bound.
     """
 
     def counts_above(edges: list[Any], start: Any, stop: Any) -> list[Any]:
@@ -194,7 +205,10 @@ def _open_lanes(
         return splat(builder, floats, value)
 
     def edge_at(level: Any) -> Any:
-        """Within the responses' range, and further from its neighbours than twice the slack."""
+        """A level's value, clipped to the range of the responses.
+
+        Neighbouring levels are kept at least twice the slack apart.
+        """
         edge = builder.fmul(spread(levels.item(level)), builder.sitofp(scales.load(), floats))
         for sign, beyond in (1, ">"), (-1, "<"):
             end = spread(ir.FloatType()(sign * 2 * _LARGEST_MEAN))
@@ -209,7 +223,8 @@ def _open_lanes(
         spread(builder.sitofp(builder.sub(stop, start), ir.FloatType()))
         for start, stop in ((low_start, low_stop), (high_start, high_stop))
     )
-    # `lows` and `highs` count those above the last level, and `passed` the lows in the bin below.
+    # `lows` and `highs` count each class's responses above the previous level. `passed` counts the
+    # responses of the low class in the bin just below that level.
     state = [cgutils.alloca_once(builder, floats) for _ in range(5)]
     for slot, value in zip(state, [n_low, n_high, *[floats(None)] * 3], strict=True):
         builder.store(value, slot)
@@ -236,7 +251,7 @@ def _open_lanes(
 
 
 def _response(builder: Any, means: Memory, own: Memory, at: Any, row: Any, rectified: bool) -> Any:
-    """Difference image `row`'s mean under the own box, less that under each lane's."""
+    """The mean of difference image `row` under the first box, minus that under each lane's box."""
     value = builder.sub(own.broadcast(at, row), means.load(builder.mul(row, index(means.lanes))))
     is_negative = builder.icmp_signed("<", value, means.constant(0))
     return builder.select(is_negative, builder.neg(value), value) if rectified else value

@@ -65,10 +65,10 @@ def cut_blocks(images: FloatArray, grid: tuple[int, int], block: tuple[int, int]
 def block_sums(images: FloatArray, grid: tuple[int, int]) -> IntArray:
     """Exact sums of `images` (image, y, x) on a grid, int64 of shape (image, row, column).
 
-    Blocks are whole pixels, and the remainder is cropped evenly. Where all pixels are whole
-    numbers the unit is one grey level. Otherwise they are rounded to 1/257 of a level, which loses
-    nothing of a 16-bit image, and that is the unit. ROC areas do not depend on the unit, but sums
-    from separate calls may not be mixed.
+    Blocks are whole pixels, and the remainder is cropped evenly. Where all pixels are whole numbers
+    the unit is one grey level. Otherwise the unit is 1/257 of a level. Rounding to that unit loses
+    nothing of a 16-bit image. ROC areas do not depend on the unit, but sums from separate calls may
+    not be mixed.
     """
     if images.ndim != 3 or images.size == 0:
         raise ValueError(f"expected a stack of images (image, y, x), not shape {images.shape}")
@@ -168,7 +168,10 @@ def box_means(integral: NDArray[Any], lobes: IntArray) -> FloatArray:
 def box_responses(
     images: FloatArray, lobes: IntArray, grid: tuple[int, int], comparison: Comparison
 ) -> FloatArray:
-    """Compare the means under each pair of `lobes` (operator, 2, 4): float32 (image, operator)."""
+    """Compare the means under each pair of `lobes` (operator, 2, 4).
+
+    The result is a float32 array of shape (image, operator).
+    """
     block = images.shape[1] // grid[0], images.shape[2] // grid[1]
     cells = cut_blocks(images, grid, block).mean(axis=(2, 4), dtype=np.float64)
     a, b = box_means(integral_images(cells), lobes)
@@ -205,7 +208,8 @@ def operator_pairs(operators: ArrayLike, grid: tuple[int, int]) -> IntArray:
 def numbered_pairs(index: IntArray, n_boxes: int) -> IntArray:
     """The pairs (..., 2) at `index` in `np.triu_indices(n_boxes, 1)`, which is never built."""
     total = math.comb(n_boxes, 2)
-    # Counted from the end the rows hold 1, 2, 3... operators. The root may be off by one.
+    # Counted from the end, the rows of the triangle hold 1, 2, 3... operators. The square root may
+    # be off by one, which the next two lines correct.
     first = n_boxes - 2 - ((np.sqrt(8.0 * (total - 1 - index) + 1) - 1) // 2).astype(np.int64)
     first -= _row_start(first, n_boxes) > index
     first += _row_start(first + 1, n_boxes) <= index
@@ -216,8 +220,8 @@ def shape_classes(first: IntArray, second: IntArray) -> IntArray:
     """Index into `SHAPES` of the operator made of boxes `first` and `second`, both (..., 4).
 
     The first match wins. Dissociated dipole: the boxes do not touch, even at a corner. Line: one
-    lies inside the other, spans it one way and leaves a margin on both sides the other way.
-    Centre-surround: inside, with a margin on at least three sides. Edge: the rest.
+    lies inside the other, spans it along one axis and leaves a margin on both sides along the other
+    axis. Centre-surround: inside, with a margin on at least three sides. Edge: the rest.
     """
     a, b = (_sides(boxes) for boxes in np.broadcast_arrays(first, second))
     apart = ((a[::2] > b[1::2]) | (b[::2] > a[1::2])).any(axis=0)
@@ -230,7 +234,7 @@ def shape_classes(first: IntArray, second: IntArray) -> IntArray:
 
 
 def check_indices(values: ArrayLike, count: int, noun: str) -> IntArray:
-    """Return `values` as int64, refusing any that does not number one of `count` things."""
+    """Return `values` as int64. Raise unless they are all integers from 0 to `count` − 1."""
     indices = np.asarray(values)
     if indices.size and (
         indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= count

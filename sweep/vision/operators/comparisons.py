@@ -1,4 +1,4 @@
-"""Ways to make one response of an operator's two lobes, a and b."""
+"""Ways to combine the responses a and b of an operator's two lobes."""
 
 from collections.abc import Callable
 from typing import Literal, get_args
@@ -9,7 +9,7 @@ from sweep.vision.arrays import FloatArray
 
 Comparison = Literal["difference", "sign", "contrast"]
 
-# float32 lobes on flat grey differ by less than this share of their sum.
+# On flat grey, rounding makes two float32 lobes differ by less than this fraction of their sum.
 _ROUNDING = 1e-6
 
 

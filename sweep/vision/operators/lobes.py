@@ -1,9 +1,12 @@
 """Weighted sums under Gaussian lobes, visiting only the pixels that matter.
 
-A lobe is kept as one run of weights per image row, out to where all the rest sums to less than
-float32 can hold. Images are taken in tiles, one per SIMD lane, and a row at a time, so each
-row stays in the nearest cache while every run that crosses it is applied. An operator always
-adds its own runs in the same order, and lanes never mix, so nothing else affects its result.
+A lobe is stored as one run of weights for each image row. It is cut off where the remaining weights
+sum to less than float32's precision. Images are processed in tiles, with one image in each SIMD
+lane. A tile is read one row at a time, so each row stays in the fastest cache while every run that
+crosses it is applied.
+
+An operator always adds its runs in the same order, and lanes never mix. A response therefore does
+not depend on the other operators or images.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,12 +19,14 @@ from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.compiled import inlined, kernel
 from sweep.vision.simd import LANES, Memory, index, inline, scratch, shuffle
 
-# Beyond the contour exp(-c) lies a share exp(-c) of a Gaussian's sum: here 2⁻²⁴.
+# A fraction exp(-c) of a Gaussian's sum lies beyond the contour exp(-c). This cutoff makes that
+# fraction 2⁻²⁴.
 _CUTOFF = 24 * np.log(2)
 _WEIGHTS_AT_ONCE = 2**21
 # Five independent sums hide the latency of a multiply-add, and a row of them still fits the cache.
 _TILE = 5 * LANES
-# Shuffles of rows so far apart that transpose 8×8 values, each one instruction of AVX2.
+# The shuffles that transpose 8×8 values, keyed by the distance between the two rows that they mix.
+# Each shuffle is one AVX2 instruction.
 _ZIPS = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
 _EXCHANGES = {4: ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]), 2: _ZIPS, 1: _ZIPS}
 
@@ -45,7 +50,10 @@ class Grid(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """Some operators: a `table` of (row, left, length, lobe), and their `weights` end to end.
+    """The runs of some operators.
+
+    `table` has a row (row, left, length, lobe) for each run, and `weights` holds the runs' weights
+    end to end.
 
     Operator `first` + k owns lobes 2k and 2k + 1.
     """
@@ -58,12 +66,14 @@ class Runs(NamedTuple):
 def lobe_runs(lobes: FloatArray, grid: Grid, unit_sum: bool) -> Iterator[Runs]:
     """Yield the runs of successive operators, a bounded number of weights at a time.
 
-    `lobes` (operator, lobe, 7) holds each one's row, column, two widths, angle, order and scale.
-    The scale is the Gaussian's peak, or with `unit_sum` its sum inside the image; 0 leaves it out.
-    It is then differentiated `order` times toward the angle, in units of its width that way.
+    `lobes` (operator, lobe, 7) holds each lobe's row, column, two widths, angle, order and scale.
+    The scale is the Gaussian's peak, or with `unit_sum` its sum inside the image. A scale of 0
+    leaves the lobe out. The Gaussian is then differentiated `order` times along the angle, in units
+    of its width in that direction.
     """
     lobes, first = lobes.reshape(-1, lobes.shape[-1]), 0
-    # Left to right, so that neighbouring runs share pixels even where a row outgrows the cache.
+    # Visit lobes from left to right, so that successive runs reuse cached pixels even when a whole
+    # row does not fit in the cache.
     order = lobes[:, 1].argsort(kind="stable")
     while first < len(lobes):
         count, table, weights = _first_runs(lobes[first:], order - first, *grid, unit_sum)
@@ -74,7 +84,7 @@ def lobe_runs(lobes: FloatArray, grid: Grid, unit_sum: bool) -> Iterator[Runs]:
 def apply_runs(parts: Iterable[tuple[FloatArray, Runs]], images: int, size: int) -> FloatArray:
     """Responses (image, operator): the sum of each part's runs on its own float32 samples.
 
-    Those are a stack (image, row, column), or what `tiled` or `resampled` gives.
+    The samples are a stack (image, row, column), or the result of `tiled` or `resampled`.
     """
     sums = scratch(-(-images // _TILE), size, _TILE)
     sums[:] = 0
@@ -88,7 +98,7 @@ def apply_runs(parts: Iterable[tuple[FloatArray, Runs]], images: int, size: int)
 
 
 def tiled(images: Sequence[FloatArray] | FloatArray) -> FloatArray:
-    """Images of one size as (tile, row, column, lane), which `apply_runs` need not turn again."""
+    """Rearrange images of one size as (tile, row, column, lane), ready for `apply_runs`."""
     height, width = images[0].shape
     tiles = scratch(-(-len(images) // _TILE), height, max(width, LANES), _TILE)
     for number, tile in enumerate(tiles):
@@ -128,8 +138,12 @@ def _first_runs(
     margin: float,
     unit_sum: bool,
 ) -> tuple[int, IntArray, FloatArray]:
-    """How many of the first lobes fit in one part, and their table and weights."""
-    # What the grid's blur leaves of each Gaussian, and the rows that it spans.
+    """Build the runs of as many leading lobes as fit in one part.
+
+    Returns the number of lobes, the table of runs and the weights.
+    """
+    # The parameters of each Gaussian once the grid's own blur is taken out, and the rows that the
+    # Gaussian spans.
     gaussians, spans = np.empty((len(lobes), 8)), np.empty((len(lobes), 2), np.int32)
     count = n_runs = n_weights = 0
     for lobe in range(len(lobes)):
@@ -143,7 +157,8 @@ def _first_runs(
         if not unit_sum:
             scale *= length * breadth / np.sqrt(along * across)
         sine, cosine = np.sin(angle), np.cos(angle)
-        # Each row of a tilted Gaussian is a Gaussian of one width, whose centre slides with it.
+        # Every row of a tilted Gaussian is a Gaussian of the same width, whose centre shifts from
+        # row to row.
         row_variance = along * sine**2 + across * cosine**2
         slope = (along - across) * sine * cosine / row_variance
         col_variance = along * across / row_variance
@@ -223,7 +238,7 @@ def _fill_runs(
 
 @inlined
 def _differentiate(lobes: FloatArray, table: IntArray, weights: FloatArray) -> None:
-    """Multiply each Gaussian by the Hermite polynomial of its order, up to sign its derivative."""
+    """Differentiate each Gaussian, up to sign, by multiplying it by a Hermite polynomial."""
     start = 0
     for row, left, length, lobe in table:
         if lobes[lobe, 5]:
@@ -239,7 +254,7 @@ def _differentiate(lobes: FloatArray, table: IntArray, weights: FloatArray) -> N
 def _transpose(
     builder: Any, images: Memory, start: Any, stride: Any, last: Any, line: Memory, target: Any
 ) -> None:
-    """Copy a vector of pixels from each of successive images, to a vector of images per pixel."""
+    """Transpose a vector of pixels from each of `LANES` images into a vector for each pixel."""
     starts = []
     for _ in range(LANES):
         starts.append(builder.select(builder.icmp_signed("<", start, last), start, last))
@@ -286,7 +301,7 @@ def _add_run(
 
 @inline
 def _prefetch(builder: Any, images: Memory, start: Any, length: Any) -> None:
-    """Ask for `length` pixels ahead of their use."""
+    """Prefetch `length` pixels into the cache."""
     with cgutils.for_range_slice(builder, index(0), length, index(LANES)) as (pixel, _):
         images.prefetch(start, pixel)
     images.prefetch(start, length, -1)
@@ -294,7 +309,7 @@ def _prefetch(builder: Any, images: Memory, start: Any, length: Any) -> None:
 
 @inlined
 def _turn_row(images: FloatArray, first: int, row: int, line: FloatArray) -> None:
-    """Copy one row of the tile of images that starts at `first`, an image to a lane."""
+    """Copy one row of the tile of images that starts at `first`, with one image in each lane."""
     count, height, width = images.shape
     area = height * width
     for lane in range(0, _TILE, LANES):
@@ -358,7 +373,8 @@ def _apply(
             if row != loaded:
                 loaded, fetched = row, first
                 _turn_row(images, first, row, line)
-            # The processor cannot follow this many streams, so ask for the next row bit by bit.
+            # The hardware prefetcher cannot follow this many images, so prefetch the next row for a
+            # few images at a time.
             for image in range(fetched, min(fetched + per_run, stop)):
                 _prefetch(images, image * area + min(row + 1, height - 1) * width, width)
             fetched += per_run

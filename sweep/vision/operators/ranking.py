@@ -1,12 +1,13 @@
 """Kernels that rank the responses of many operators at once, one per SIMD lane.
 
-They find each operator's lead: the (intra, inter) pairs in which the inter response is the larger,
-less those in which it is the smaller. One sort serves both rectifications. A key is
+The kernels find each operator's lead. The lead is the number of (intra, inter) pairs in which the
+inter response is larger, minus the number in which it is smaller. One sort gives the lead for both
+signed and rectified responses, because the sort key is
 
     4 × |response| + 2 × (response ≥ 0) + (the difference is interpersonal)
 
-and of two sorted keys the later has the larger magnitude. So it is the larger rectified response,
-and its sign alone says whether it is the larger signed one. Nothing is rounded.
+Of two sorted keys, the later key has the larger magnitude. It is therefore the larger rectified
+response, and its sign alone says whether it is also the larger signed response. Nothing is rounded.
 """
 
 from collections import Counter
@@ -71,7 +72,7 @@ def _empty_keys(length: int, dtype: np.dtype[Any]) -> IntArray:
 
 
 def _padding_lead(length: int, n_intra: int) -> int:
-    """The last pass takes in some padding, which reads as huge interpersonal responses."""
+    """The lead that padding adds. The last pass reads padding as huge interpersonal responses."""
     return -length % LAST_ROWS * n_intra
 
 
@@ -90,7 +91,8 @@ def _rank_spans(
 ) -> None:
     length, lanes = sums.shape
     areas, lane_leads = np.empty(lanes, keys.dtype), np.empty((2, lanes), keys.dtype)
-    # A tile of boxes is summed once, and stays in cache while it meets every own box.
+    # The sums of a tile of boxes are computed once, and stay in the cache while the tile is paired
+    # with each of `own_boxes`.
     for tile in range(0, len(boxes), lanes):
         for lane in range(lanes):
             box = boxes[min(tile + lane, len(boxes) - 1)]
@@ -121,7 +123,8 @@ def _rank_listed(
     leads: IntArray,
 ) -> None:
     length, lanes = sums.shape
-    # `_write_keys` subtracts `sums` from an own box, here an empty one of area 1.
+    # `_write_keys` subtracts `sums` from the sums of a first box. Here that box is empty and has an
+    # area of 1.
     empty, ones = np.zeros(length, keys.dtype), np.ones(lanes, keys.dtype)
     negated, lane_leads = np.empty(length, keys.dtype), np.empty((2, lanes), keys.dtype)
     for tile in range(0, len(lobes), lanes):
@@ -176,7 +179,10 @@ def _write_keys(
     sums: Memory,
     areas: Memory,
 ) -> None:
-    """Keys of box `own` against a box per lane. Cross-multiplied sums order as means would."""
+    """Write the keys of the operators that pair box `own` with the box in each lane.
+
+    Multiplying each sum by the other box's area gives the same order as the means would.
+    """
     own_scale = builder.mul(areas.load(0), keys.constant(4))
     scale = builder.mul(own_areas.broadcast(own), keys.constant(4))
     for is_inter, (start, stop) in enumerate([(index(0), n_intra), (n_intra, length)]):
@@ -211,16 +217,18 @@ def _run_steps(builder: Any, keys: Memory, rows: Memory, kind: Any, start: Any, 
 def _finish(builder: Any, keys: Memory, length: Any, leads: Memory) -> None:
     """Run the last pass of the sort, and add up the leads without storing the keys again.
 
-    A key scores against the other class's keys that lie before its run of ties, so a tie counts
-    for nothing. Signed runs agree in all but the lowest bit, and runs of one size in all but two.
-    `wins` is what an inter key would score, were there no ties, and `losses` an intra key.
+    Each key is scored against the keys of the other class that come before its run of ties, so a
+    tie counts for nothing. Keys with equal signed responses differ only in the lowest bit, and keys
+    with equal magnitudes differ only in the lowest two bits. `wins` is what an inter key would
+    score if there were no ties, and `losses` is the same for an intra key.
     """
 
     def has(value: Any, bits: int) -> Any:
         return builder.icmp_signed("!=", builder.and_(value, keys.constant(bits)), zero)
 
     zero = keys.constant(0)
-    # LLVM would turn a masked add of a constant into slower code, so 1 comes from the padding.
+    # LLVM would compile a masked addition of a constant into slower code, so the 1 is derived from
+    # the padding at run time.
     one = builder.lshr(
         keys.load(builder.mul(length, index(keys.lanes))),
         keys.constant(zero.type.element.width - 2),
@@ -233,7 +241,8 @@ def _finish(builder: Any, keys: Memory, length: Any, leads: Memory) -> None:
         block = builder.mul(first, index(keys.lanes))
         for _, key in _exchange(builder, LAST_NETWORK, lambda i: keys.load(block, i * keys.lanes)):
             change, previous, is_inter = builder.xor(key, previous), key, has(key, 1)
-            # Among equal responses the intra keys come first, so their losses need no holding back.
+            # Among equal responses the intra keys come first, so `losses` needs no correction for
+            # ties here.
             signed_wins = builder.select(has(change, ~1), wins, signed_wins)
             score = builder.select(is_inter, signed_wins, losses)
             signed = builder.add(signed, builder.select(has(key, 2), score, builder.neg(score)))

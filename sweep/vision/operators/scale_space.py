@@ -1,10 +1,12 @@
 """Images blurred and sampled ahead of time, so that a lobe of any width takes few samples.
 
-A Gaussian of variance σ² is one of variance b² convolved with one of σ² − b². The first is applied
-to the images once. The convolution is then a sum over samples h apart, which by Poisson's formula
-changes each pixel's weight by a share of at most 4 exp(−2π² s² / h²), where s² = b² (σ² − b²) / σ².
-With b = 1.61 h and σ ≥ 2 h that is 2⁻²⁴, the rounding of float32. A lobe takes the coarsest grid
-that its own width allows, so no other lobe affects its result.
+A Gaussian of variance σ² is the convolution of a Gaussian of variance b² with a Gaussian of
+variance σ² − b². The first of these is applied to the images once. The second is then a sum over
+samples that lie h apart. By Poisson's summation formula, this sampling changes each pixel's weight
+by a fraction of at most 4 exp(−2π² s² / h²), where s² = b² (σ² − b²) / σ². With b = 1.61 h and σ ≥
+2 h, that fraction is 2⁻²⁴, the precision of float32.
+
+Each lobe uses the coarsest grid that its own width allows, so no other lobe affects its result.
 """
 
 from collections.abc import Sequence
@@ -48,7 +50,7 @@ class ScaleSpace:
         return shares
 
     def magnitudes(self) -> "ScaleSpace":
-        """The same for the images' absolute values."""
+        """The `ScaleSpace` of the images' absolute values."""
         return self._unsigned or self
 
     @cached_property
@@ -73,7 +75,8 @@ def _levels(lobes: FloatArray) -> IntArray:
     for k in range(len(lobes)):
         for lobe in range(2):
             _, _, length, breadth, _, order, _ = lobes[k, lobe]
-            # Comparisons take the magnitudes of a derivative's weights, which a blur would change.
+            # Derivative lobes use the original pixels. Some comparisons need the absolute values of
+            # the weights, and a blur would change those.
             ratio = 1.0 if order else max(min(length, breadth) / _NARROWEST, 1.0)
             levels[k, lobe] = 2 * np.log2(ratio)
     return levels

@@ -47,7 +47,7 @@ def pair_counts(differences: Differences, pairs: ArrayLike) -> IntArray:
     numbers = check_indices(pairs, len(boxes), "box")
     if numbers.ndim != 2 or numbers.shape[1] != 2:
         raise ValueError(f"pairs must have shape (pair, 2), not {numbers.shape}")
-    # Cross-multiplied sums order as means would.
+    # Multiplying each sum by the other box's area gives the same order as the means would.
     return _listed_counts(differences, boxes[numbers], box_areas(boxes)[numbers[:, ::-1]] * (1, -1))
 
 
@@ -67,8 +67,8 @@ def count_aprimes(
 ) -> FloatArray:
     """Turn counts into A′ = max(a, 1 − a).
 
-    For held-out counts, pass the same operators' `search_areas`. Each then keeps the direction
-    that the search chose, and can score below one half.
+    For held-out counts, pass the same operators' `search_areas`. Each operator then keeps the
+    direction that the search chose, and can score below one half.
     """
     forward = counts >= comparisons if search_areas is None else search_areas >= 0.5
     signed = counts.astype(np.int64)
@@ -81,8 +81,8 @@ def person_areas(
     """Each person's pseudo-value (operator, person) of the area a of `lobes` (operator, 2, 4).
 
     A person adds intrapersonal differences, and takes part in interpersonal differences. The
-    person's influence is the sum of the mean placements of both kinds (DeLong et al. 1988), less
-    their means. Everyone must have the same number of images.
+    person's influence is the sum of the mean placements of both kinds (DeLong et al. 1988), each
+    minus its mean over people. Everyone must have the same number of images.
     """
     integral, n_intra = _integral(differences), len(differences.intra)
     pairs = np.concatenate(np.triu_indices(people, 1))
@@ -111,12 +111,13 @@ def _listed_counts(differences: Differences, lobes: IntArray, weights: IntArray)
 def _integral(differences: Differences) -> IntArray:
     """Integral images, intrapersonal first, in the narrowest type that holds every key."""
     cells = np.concatenate([differences.intra, differences.inter], dtype=np.float64)
-    # No box sums to more than all the cells of one sign. Floats bound this without wrapping.
+    # No box can sum to more than all the cells of one sign. The bound is computed in floats, which
+    # cannot wrap around.
     largest_sum = (np.abs(cells).sum(axis=(1, 2)) + np.abs(cells.sum(axis=(1, 2)))).max() / 2
     largest_key = 8 * largest_sum * cells[0].size * (1 + 1e-9) + 4
     if largest_key >= 2**63:
         raise ValueError("differences are too large to compare in 64 bits; use a coarser grid")
-    # Leads are added up in the keys' type, and take in a block of padding on the way.
+    # Leads are summed in the keys' integer type, and the sum includes a block of padding.
     largest_lead = len(differences.intra) * (len(differences.inter) + LAST_ROWS)
     dtype = np.int32 if max(largest_key, largest_lead) < 2**31 else np.int64
     exact = np.concatenate([differences.intra, differences.inter], dtype=np.int64, casting="unsafe")

@@ -14,13 +14,14 @@ from sweep.vision.compiled import inlined, kernel
 from sweep.vision.neighbours import Distance
 from sweep.vision.simd import LANES, full, load, magnitude, multiply_add, store
 
-#: What a gap of one deviation in one operator adds to a distance. Chosen on validation.
+#: How much a difference of one standard deviation in one operator adds to a distance. These values
+#: were chosen on validation images.
 STEPS = {"l1": 0.3, "l2": 0.05}
 SHORTLIST = 20
 
-# A pair with less than this share of the largest weight is lost in a float32 sum.
+# A pair with less than this fraction of the largest weight would vanish in a float32 sum.
 _NEGLIGIBLE = 1e-7
-# Keeps a trial's odds from all rounding to 0, however far out its probe lies.
+# Keeps the odds of a trial from all rounding to 0, however distant its probe is.
 _LEAST_EXPONENT = -500
 # This many candidates of every image stay in the cache while all the pairs are visited.
 _CANDIDATES_AT_ONCE = 4 * LANES
@@ -33,7 +34,7 @@ class Lineups:
     Attributes
     ----------
     pairs : (pair, 2) the rows of two images that some trial compares, each pair once.
-    trials : (person, trial) which pair sets the trial's probe beside that person.
+    trials : (person, trial) the pair that holds the probe and that person's gallery image.
     answers : (trial,) the person whom the probe shows.
     """
 
@@ -43,7 +44,9 @@ class Lineups:
 
     @classmethod
     def of(cls, people: IntArray, galleries: IntArray, probes: IntArray) -> "Lineups":
-        """Set each row in `probes` against each of `galleries` (gallery, person) that lacks it.
+        """Make a trial of each probe with each gallery that does not contain that probe.
+
+        `probes` and `galleries` (gallery, person) hold rows of the image set.
 
         `people` (image,) numbers the person in each row, as the columns of `galleries` do.
         """
@@ -61,14 +64,17 @@ class Lineups:
 
 
 def unit_scales(responses: FloatArray) -> FloatArray:
-    """The factor that gives each candidate a deviation of 1, or 0 if it never varies."""
+    """The factor that gives each candidate a standard deviation of 1, or 0 if it is constant."""
     deviations = responses.std(axis=0, dtype=np.float64)
     scales: FloatArray = 1 / np.where(deviations > 0, deviations, np.inf)
     return scales
 
 
 def candidate_aprimes(responses: FloatArray, lineups: Lineups) -> FloatArray:
-    """The chance that a response differs less within a person than between two; a tie is half."""
+    """The chance that a response differs less within a person than between two people.
+
+    A tie counts as one half.
+    """
     is_same = np.zeros(len(lineups.pairs), bool)
     is_same[lineups.trials[lineups.correct]] = True
     same, other = (lineups.pairs[own].astype(np.uint32) for own in (is_same, ~is_same))
@@ -85,12 +91,13 @@ def candidate_aprimes(responses: FloatArray, lineups: Lineups) -> FloatArray:
 def forward_selection(
     responses: FloatArray, lineups: Lineups, size: int, distance: Distance
 ) -> IntArray:
-    """Choose `size` candidates, each the one that most helps those before it.
+    """Choose `size` candidates greedily, adding the one that most improves the bank each time.
 
-    In a trial, a softmax of the distances gives each person a probability. The aim is the sum over
-    trials of the square root of the right person's. Its slope is greatest for the pairs that the
-    bank so far confuses, but unlike a logarithm's it fades for hopeless probes, such as black ones.
-    The slope ranks all candidates, and the aim itself decides among the first few.
+    In a trial, a softmax of the distances gives each person a probability. The objective (`aims`)
+    is the sum over trials of the square root of the correct person's probability. Its gradient is
+    greatest for the pairs that the bank still confuses. Unlike the gradient of a logarithm, it
+    fades for hopeless probes, such as black images. The gradient ranks all candidates, and the
+    objective itself decides among the best few.
     """
     scaled = np.ascontiguousarray(responses * unit_scales(responses), np.float32)
     power, step = {"l1": 1, "l2": 2}[distance], STEPS[distance]
@@ -104,7 +111,8 @@ def forward_selection(
         return _aims(values, compared, lineups.answers, chances, power, step, update)
 
     for _ in range(size):
-        # The right person's slope is summed from the others', since 1 − p rounds to 0.
+        # The correct person's gradient is the negated sum of the other people's gradients, because
+        # computing 1 − p directly would round to 0.
         slopes = chances * np.sqrt(chances[correct])
         slopes[correct] = 0
         slopes[correct] = -slopes.sum(axis=0)
@@ -123,7 +131,7 @@ def forward_selection(
 def weighted_gaps(
     responses: FloatArray, pairs: IntArray, weights: FloatArray, power: int
 ) -> FloatArray:
-    """For each candidate, the sum over pairs of weight × |difference| ** power, for 1 or 2."""
+    """For each candidate, the sum over pairs of weight × |difference| ** power (1 or 2)."""
     count, width = responses.shape[1], _CANDIDATES_AT_ONCE
     totals, block = (
         np.empty(count + width, np.float32),
@@ -165,7 +173,10 @@ def _aims(
     step: float,
     update: bool,
 ) -> FloatArray:
-    """The aim with each candidate of `values` added; `update` keeps the first one's `chances`."""
+    """The objective that would result from adding each candidate in `values`.
+
+    With `update`, `chances` is overwritten with the probabilities for the first candidate.
+    """
     people, count = len(chances), values.shape[1]
     odds, sums, aims = np.empty((people, count)), np.empty(count), np.zeros(count)
     flat = odds.ravel()
@@ -192,7 +203,7 @@ def _aims(
 
 @inlined
 def _exp(x: float) -> float:
-    """exp(x / 2¹⁰) by its series, squared ten times. Unlike libm's exp, this vectorises.
+    """exp(x), as the series for exp(x / 2¹⁰) squared ten times. Unlike libm's, it vectorises.
 
     It is good to 12 digits from 0 to −20, and to 9 at −50, where the odds no longer count.
     """
@@ -215,7 +226,7 @@ def _gaps(values: FloatArray, pairs: IntArray) -> FloatArray:
 
 @kernel
 def _count_below(within: FloatArray, between: FloatArray) -> int:
-    """Over all pairs of the two sorted arrays, 2 where `between` is the smaller and 1 for a tie."""
+    """Over all pairs from two sorted arrays, count 2 if `between` is smaller and 1 for a tie."""
     count = below = up_to = 0
     for gap in within:
         while below < len(between) and between[below] < gap:

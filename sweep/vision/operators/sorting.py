@@ -1,7 +1,7 @@
 """Sorting networks of any length, cut into steps that each fit the vector registers.
 
-A network (Batcher 1968) makes the same comparisons whatever the data, so it sorts one sequence
-per SIMD lane. One comparison at a time would spend most of its time storing to memory. A step
+A network (Batcher 1968) makes the same comparisons whatever the data, so it sorts one sequence per
+SIMD lane. Running one comparison at a time would spend most of the time on stores to memory. A step
 instead loads 8 to 32 rows, runs a small network on them, and stores them once. The steps follow
 from one fact: sorting the columns and then the rows of a bitonic sequence, laid out as a matrix,
 sorts it, and each of those columns and rows is itself bitonic.
@@ -25,7 +25,11 @@ _STEP_BITS = 5
 
 
 class Program(NamedTuple):
-    """Runs of steps as (index into `NETWORKS`, end in `rows`), and the rows that they load."""
+    """The steps of a sort.
+
+    Each row of `runs` is (index into `NETWORKS`, end in `rows`) for a run of steps that use one
+    network. `rows` lists the rows that the steps load.
+    """
 
     runs: IntArray
     rows: IntArray
@@ -91,7 +95,9 @@ LAST_NETWORK = _first_wires(_sort_bitonic(range(LAST_ROWS)), LAST_ROWS)
 
 @lru_cache(8)
 def sorting_program(length: int) -> Program:
-    """Steps that sort any `length` rows, once `LAST_NETWORK` has run on each `LAST_ROWS` in turn.
+    """The steps that sort `length` rows, except for the last pass.
+
+    The caller finishes the sort by running `LAST_NETWORK` on each block of `LAST_ROWS` rows.
 
     `LAST_ROWS` spare rows of the largest key must follow the sequence.
     """
@@ -124,8 +130,9 @@ def _merging_passes(runs: IntArray) -> Iterator[_Pass]:
 def _columns(matrices: IntArray, *, mirror: bool) -> IntArray:
     """One step for each column of `matrices` (matrix, row, column, ...).
 
-    Two sorted halves are bitonic once the upper is read backwards. With `mirror` the columns are
-    those of that sequence. Each is again two sorted halves, for the cheaper odd-even merge.
+    Two sorted halves form a bitonic sequence if the upper half is read backwards. With `mirror`,
+    the columns are taken from that sequence. Each column is then again two sorted halves, so it can
+    use the cheaper odd-even merge.
     """
     lower, upper = np.split(matrices, 2, axis=1)
     joined = np.hstack([lower, upper[:, :, ::-1] if mirror else upper])

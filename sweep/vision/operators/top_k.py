@@ -1,4 +1,4 @@
-"""The best few of very many operators and a histogram of the rest, merged range by range."""
+"""Keep the best few operators and a histogram of all scores, merging range by range."""
 
 from collections.abc import Iterable
 from typing import TypedDict
@@ -12,7 +12,7 @@ BINS = 100
 
 
 class TopK(TypedDict):
-    """Operators' numbers and counts, best first, and how many of all fell in each bin."""
+    """The best operators' numbers and counts, best first, and a histogram of all operators."""
 
     operators: IntArray
     counts: IntArray
@@ -43,7 +43,9 @@ def merge(parts: Iterable[TopK], comparisons: int, top: int) -> TopK:
 
 
 def dissimilar(responses: Iterable[FloatArray], most: float, count: int) -> IntArray:
-    """The first `count` operators whose |r| with each one kept before them is at most `most`.
+    """Keep operators in order until there are `count`, skipping those like an earlier one.
+
+    An operator is skipped if its |r| with any operator already kept exceeds `most`.
 
     `responses` gives successive operators, some at a time, as (operator, sample).
     """
