@@ -1,4 +1,4 @@
-"""One point of an experiment, features and dictionaries, computed with no cluster or store."""
+"""Compute one point of an experiment, features or a dictionary, with no cluster or store."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ def evaluate(
 ) -> xr.Dataset:
     """Compute one point of an experiment here, with no cluster or store.
 
-    Up to 512 MB of what calls share, such as decoded images and C1, is kept between them. A file
-    that has changed is read again, and the features of a model that has changed are computed
+    Up to 512 MB of intermediate values, such as decoded images and C1, is cached between calls. A
+    file that has changed is read again, and the features of a model that has changed are computed
     again. An error in your own stage reaches you with its traceback.
 
     Parameters
@@ -70,11 +70,11 @@ def evaluate(
     experiment
         A built-in experiment's name, a Python file, or a function marked `@sweep.experiment`.
     data
-        Where named image sets already lie, such as `{"orl": "~/att_faces"}`.
+        The paths of local copies of named image sets, such as `{"orl": "~/att_faces"}`.
     models
         Named models, as in a pipeline's `models`.
     threads
-        By default, one for each core, as far as memory goes.
+        By default, one thread for each core, or fewer if memory is short.
     **params
         The experiment's parameters, `images` among them.
 
@@ -108,7 +108,7 @@ def features(
     progress: bool = False,
     **params: Any,
 ) -> xr.Dataset:
-    """Features of some images, with one row for each.
+    """Compute the features of some images, with one row for each image.
 
     Parameters
     ----------
@@ -120,7 +120,8 @@ def features(
     progress
         Show a bar on standard error.
     **params
-        Those of the `features` experiment and its model, except that HMAX gives C2 alone by
+        The parameters of the `features` experiment and its model, except that HMAX gives C2 alone
+        by
         default. `features` chooses another model.
 
     Returns
@@ -164,7 +165,7 @@ def dictionary(
     data, threads
         As for `sweep.evaluate`.
     **params
-        Those of the model `c2`, such as `patches`.
+        The parameters of the model `c2`, such as `patches`.
 
     Returns
     -------
@@ -209,7 +210,7 @@ def _pipeline(experiment: Any, params: Mapping[str, Any], models: Any) -> Pipeli
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """Name parameters as the caller gave them, and not by their place in a pipeline."""
+    """Reword errors to name parameters as the caller did, without the pipeline's prefix."""
     try:
         yield
     except SpecError as error:
@@ -220,14 +221,15 @@ def _explained() -> Iterator[None]:
 
 
 def _with_cache(point: Sweep, threads: int) -> xr.Dataset:
-    """Compute a point, once its models have been compared with the features in the cache."""
+    """Compute a point, after checking that its models still give the cached features."""
     recorded = behaviours(walk(point.roots()))
     held = (node for node in recorded if node.key in _cache)
     require_unchanged(held, lambda node: next(in_process.evaluate([node], 1, _cache)))
     try:
         return in_process.dataset(point, threads, _cache)
     finally:
-        # Reading a record makes the cache keep it for longer than the features that it vouches for.
+        # Reading a model's record of behaviour keeps it in the cache for longer than the features
+        # that it validates. If a record has been dropped, those features cannot be trusted.
         if None in [_cache.get(node.key) for node in recorded]:
             _cache.clear()
 
@@ -241,7 +243,7 @@ def _threads_that_fit(point: Sweep, threads: int | None) -> int:
     mosaics = [part for part in point.parts() if isinstance(part, Mosaic)]
     # A writer may need a second copy.
     held: float = 2 * sum(math.prod(m.shape) * np.dtype(m.dtype).itemsize for m in mosaics)
-    # A strip of dissimilarities reads all of its layer.
+    # Computing a strip of a dissimilarity matrix reads the whole layer.
     sources = stored_inputs(source for each in mosaics for source in each.tiles[0].inputs)
     held += sum(node.cost.disk for node in sources if node.cost)
     each = max([1, *(node.cost.memory for node in walk(point.roots()) if node.cost)])

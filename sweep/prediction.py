@@ -41,15 +41,15 @@ SUFFIX, _FORMAT = ".model", 2
 _IMAGES_AT_ONCE = 2000
 #: Evidence is mapped on a grid with this many cells a side, by hiding 2×2 cells at a time.
 _CELLS = 8
-#: These choose the training images, and so do not apply to the images of `predict`.
+#: These parameters choose the training images, so they do not apply to `predict`.
 _SUBSET_PARAMETERS = {"classes", "images_per_class", "skip_bad_images"}
-#: These say how to divide or perturb images for a test, and so mean nothing here.
+#: These parameters divide or perturb images for a test, so they do not apply to `fit`.
 _TEST_PARAMETERS = SplitParameters.model_fields.keys() - {"seed", "height_px", *_SUBSET_PARAMETERS}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classifier:
-    """A fitted model, and the labelled features from which its classifier follows. See `fit`."""
+    """A fitted model, with the labelled features on which its classifier is trained. See `fit`."""
 
     params: dict[str, Any]
     models: dict[str, dict[str, Any]]
@@ -80,7 +80,10 @@ class Classifier:
 
     @classmethod
     def load(cls, path: PathLike, *, trust: bool = False) -> Classifier:
-        """Read a file from `save`. A model that is code, but no plug-in, needs `trust`."""
+        """Read a file that `save` wrote.
+
+        `trust` is needed if the model is Python code other than an installed plug-in.
+        """
         try:
             saved = codec.decode(Path(path).expanduser().read_bytes())
             if (version := saved.pop("format")) == 1:
@@ -111,7 +114,7 @@ def fit(
     data: Mapping[str, PathLike] | None = None,
     **params: Any,
 ) -> Classifier:
-    """Fit a model and a classifier to labelled images, to label others later.
+    """Fit a model and a classifier to labelled images, for labelling new images later.
 
     Every image trains, except those that the set marks as `test`.
 
@@ -120,16 +123,17 @@ def fit(
     images
         A folder, a table, a stack, a named set or `sweep.Images`.
     source
-        A store and a `categorization` sweep in it, whose settings to take: its choice, if it has
-        `select`. They include its `classes` and `images_per_class`.
+        A store, and the name of a `categorization` sweep in it whose settings to use. If the sweep
+        has `select`, these are the settings that it selected. They include its `classes` and
+        `images_per_class`.
     where
-        Conditions such as `"cost=10"` that leave that sweep one setting.
+        Conditions such as `"cost=10"` that pick one of that sweep's settings.
     trust
         Allow that sweep to run the Python file or module that it names as its model.
     models, data
         As in a pipeline, and in `sweep.run`.
     **params
-        Those of `categorization` and its model. They override the sweep's.
+        The parameters of `categorization` and its model. They override the sweep's settings.
 
     Returns
     -------
@@ -232,7 +236,7 @@ def predict(
         images.require_scale(saved.whites)
     given = {"images": images, "skip_bad_images": skip_bad_images}
     p = CategorizationParameters.checked(saved.params | given, context)
-    # Where the model was fitted is no part of it, and this machine may have no GPU.
+    # A model that was fitted on a GPU is applied on the CPU, since this machine may have no GPU.
     for choice, own, _ in p.parts:
         if isinstance(own, C1Parameters) and own.device != "cpu":
             given["device" if choice.settings is None else f"{choice.name}.device"] = "cpu"
@@ -262,7 +266,7 @@ def _from_sweep(
     context: Context,
     trust: bool,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A sweep's parameters, with its models put in `context`; and the digests of what it read."""
+    """A sweep's parameters, and the digests of its inputs. Its models are added to `context`."""
     from sweep.api import open
     from sweep.results.groups import first, open_groups
     from sweep.results.settings import chosen_settings
@@ -286,7 +290,7 @@ def _from_sweep(
 
 
 def _refuse_unknown_code(file: PathLike, code: set[str], folder: PathLike) -> None:
-    """A saved model or a store may be a stranger's, so the code that it names is not run."""
+    """Refuse to run code that a saved model or a store names, as it may come from a stranger."""
     if names := sorted(filter(needs_trust, code)):
         raise SpecError(
             f"{file} would run {', '.join(names)}, in {folder}. If that is code that you trust, "
@@ -306,7 +310,11 @@ def _code_files(params: Mapping[str, Any], models: Mapping[str, Mapping[str, Any
 
 
 def _from_format_1(saved: dict[str, Any]) -> None:
-    """Format 1 kept all parts' features of one image of noise, and sorted the classes by name."""
+    """Upgrade a model that was saved in format 1.
+
+    That format checked the model by its features for one image of noise, with all parts side by
+    side. It also sorted the classes by name.
+    """
     shape, features = saved.pop("probe")
     noise = (np.arange(3 * shape[0] * shape[1]) ** 2 % 251).reshape(1, *shape, 3).astype(np.uint8)
     edges = np.cumsum([part.shape[1] for part in saved["features"]])
@@ -324,7 +332,7 @@ def _decisions(
     *,
     smooth: bool = False,
 ) -> Iterator[tuple[NDArray[Any], FloatArray]]:
-    """For each run of the new images: the numbers of their classes, and scores (image, class).
+    """For each batch of new images, yield their class numbers and their scores (image, class).
 
     With `smooth`, the SVM's scores are mean margins and not votes.
     """
@@ -356,7 +364,10 @@ def _evidence(
     images: ImageBlocks,
     predicted: NDArray[Any],
 ) -> FloatArray:
-    """By occlusion (Zeiler & Fergus 2014), which suits any model. Shape (image, row, column)."""
+    """Map the evidence by occlusion (Zeiler & Fergus 2014), which works for any model.
+
+    The shape is (image, row, column).
+    """
     corners = list(product(range(_CELLS - 1), repeat=2))
     covered = np.zeros((len(corners), _CELLS, _CELLS))
     for cells, (row, column) in zip(covered, corners, strict=True):

@@ -1,6 +1,7 @@
 """Models as scikit-learn transformers. They need no cluster or store.
 
-Each takes what `sweep.Images` takes: a stack, or a sequence of arrays, PIL images or paths.
+Each transformer accepts the same inputs as `sweep.Images`: a stack, or a sequence of arrays, PIL
+images or paths.
 """
 
 import inspect
@@ -28,7 +29,7 @@ class _Parameters(ModelParameters, TrainingParameters):
 
 
 class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """The features of any model. One that learns, such as C2, learns from the images of `fit`.
+    """The features of any model. A model that learns, such as C2, learns from `fit`'s images.
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         for name in params.keys() & self._own_names():
             setattr(self, name, params.pop(name))
         known = self._defaults()
-        # Changing the model drops the old one's parameters.
+        # Changing the model drops the previous model's parameters.
         kept = {k: v for k, v in self._params.items() if k in known or k not in former}
         self._params = kept | params
         _Parameters.refuse_unknown({"features": self.features, **self._params}, self._context())
@@ -90,7 +91,7 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             super().__setattr__(name, value)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from the images `X`, whose labels `y` only a user's own model can ask for."""
+        """Learn from the images `X`. The labels `y` are used only by a model that asks for them."""
         self.settings_ = {"features": self.features, "height_px": self.height_px, **self._params}
         with caching_code_keys():
             p, context = self._point(images := _images(X, y))
@@ -110,7 +111,7 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self.fit(images).transform(images)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
-        """Such as `c2_17`, or `c1_BAND_ORIENTATION_ROW_COLUMN`."""
+        """The name of each feature, such as `c2_17` or `c1_BAND_ORIENTATION_ROW_COLUMN`."""
         check_is_fitted(self)
         example = Images([self.example_], white=255)
         p, _ = self._point(example)
@@ -140,7 +141,11 @@ class Features(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return fitted.apply(p, context, self.learned_, load_images(p, context), range(len(images)))
 
     def _defaults(self) -> dict[str, Any]:
-        """None for a named model: `clone` would give them back, in place of its own settings."""
+        """The default values of the model's parameters.
+
+        A named model gets no defaults, because `clone` would pass them back and so override the
+        model's own settings.
+        """
         if self._known[0] != (self.features, self.models):
             first, *others = choose(self.features, self._context())
             fields = {} if others or first.settings is not None else first.fields()
@@ -165,8 +170,8 @@ class C1(Features):
 class C2(Features):
     """C2 responses of images of any size.
 
-    By default `fit` cuts the patches from its own images, so a cross-validation's test images
-    never reach them. `dictionary="universal"` is the default dictionary, and a path names a file.
+    By default `fit` cuts the patches from its own images, so a cross-validation's test images never
+    shape the patches. `dictionary="universal"` is the default dictionary, and a path names a file.
 
     Examples
     --------

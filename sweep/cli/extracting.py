@@ -21,7 +21,9 @@ def _layer_option(name: str, help: str) -> options.Decorator:
 
 
 _shared = options.together(
-    click.option("--patches", type=int, metavar="N", help="How many to cut. Default: 10,000."),
+    click.option(
+        "--patches", type=int, metavar="N", help="How many patches to cut. Default: 10,000."
+    ),
     click.option("--skip-bad-images", is_flag=True, help="Leave out unreadable files."),
     options.settings("Any parameter from `sweep list features`, as in patch_sizes=[4,8]."),
     options.data,
@@ -45,12 +47,27 @@ _shared = options.together(
     "Any of the model's layers, such as s1,c1,c2; all; or activation. "
     "Default: c2, or another model's activation.",
 )
-@click.option("--positions", is_flag=True, help="Add each patch's best band and place.")
+@click.option(
+    "--positions", is_flag=True, help="Add the band and position of each patch's best match."
+)
 @_layer_option("--summaries", "Add the mean and maximum of each map of s1 or c1.")
-@_layer_option("--dissimilarities", "Add a matrix between all images for each of these.")
+@_layer_option(
+    "--dissimilarities",
+    "Add a matrix of dissimilarities between all images for each of these layers.",
+)
 @click.option("--metric", help="correlation (the default), cosine or euclidean.")
-@click.option("--dictionary", metavar="FILE|IMAGES", help="Patches, or images to cut them from.")
-@click.option("--height", "height_px", type=int, metavar="PX", help="Resize to it. Default: 140.")
+@click.option(
+    "--dictionary",
+    metavar="FILE|IMAGES",
+    help="A file of patches, or the images to cut patches from.",
+)
+@click.option(
+    "--height",
+    "height_px",
+    type=int,
+    metavar="PX",
+    help="Resize the images to this height. Default: 140.",
+)
 @click.option("--no-resize", is_flag=True, help="Leave the images as they are.")
 @click.option("--device", help="cpu (the default), or cuda for HMAX on an NVIDIA GPU.")
 @_shared
@@ -110,9 +127,10 @@ def dictionary(
     mat_version: Literal["5", "7.3"],
     **given: Any,
 ) -> None:
-    """Save a dictionary of patches: cut from the images SOURCE, or converted from that file.
+    """Save a dictionary of patches.
 
-    Without SOURCE, the default dictionary.
+    SOURCE is a set of images to cut the patches from, or a dictionary file to convert. Without
+    SOURCE, the default dictionary is saved.
     """
     from sweep.report.text import printable
     from sweep.results.export import check_target

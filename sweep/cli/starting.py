@@ -1,4 +1,4 @@
-"""Commands that show what there is to start from."""
+"""The commands `sweep list` and `sweep init`."""
 
 from itertools import chain
 from pathlib import Path
@@ -80,7 +80,11 @@ def list_(name: str | None) -> None:
 
 @click.command()
 @click.argument("template", default="starter")
-@click.option("--out", type=click.Path(path_type=Path), help="Default: the template's name, here.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The file to write. Default: the template's name, in this folder.",
+)
 def init(template: str, out: Path | None) -> None:
     """Write a commented pipeline or cluster file to edit. `sweep list` names each TEMPLATE."""
     from sweep import bundled

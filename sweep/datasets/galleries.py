@@ -1,4 +1,4 @@
-"""Galleries and probes, and the people on whom a model learns, kept apart from those it tests."""
+"""Divide a set into a gallery and probes, and into people to learn on and people to test."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,13 +18,14 @@ from sweep.errors import SpecError, suggest
 from sweep.vision.arrays import BoolArray, IntArray
 from sweep.vision.neighbours import Distance
 
-# Further galleries are added while they keep the comparisons within the first number.
+# When a model learns, further galleries are added as long as the number of comparisons stays within
+# `_ENOUGH_COMPARISONS`.
 _ENOUGH_COMPARISONS, MAX_COMPARISONS, _MOST_GALLERIES = 250_000, 5_000_000, 10
 
 IDENTITY_DIGEST = Variable(
     "SHA-256 of one image of each of those people", ("person",), ragged=True, optional=True
 )
-#: What `Trial.parts` give.
+#: The variables that `Trial.parts` add to a result.
 TRIAL_VARIABLES = {
     "probe_image": Variable("the image's path within its set", ("probe",)),
     "probe_identity": Variable("the image's identity", ("probe",)),
@@ -45,16 +46,26 @@ class GalleryParameters(DesignParameters):
     )
 
     distance: Distance = "l2"
-    """Between two images' features: Euclidean distance, or the sum of absolute differences."""
+    """The distance between two images' features: `l2` is Euclidean, and `l1` is the sum of absolute
+    differences.
+    """
     gallery_per_identity: int | None = Field(None, ge=1)
-    """Gallery images of each identity; null is the first, or all that are set aside to train."""
+    """Gallery images of each identity.
+
+    With null, the gallery holds each identity's first image, or all of its images that are set
+    aside for training.
+    """
     probes_per_identity: int | None = Field(None, ge=1)
     """Use only the first N probe images of each identity; null uses them all."""
     learn_identities: int | tuple[str, ...] | None = None
-    """Fit the model to these people, a number drawn at random or a list, and test only on the
-    others."""
+    """Fit the model to these people, and test only on the other people.
+
+    Give a list of names, or a number of people to draw at random.
+    """
     split: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
-    """Which random draw of the learning people, and of what the model samples as it learns."""
+    """Which random draw to use for the learning people, and for anything that the model samples as
+    it learns.
+    """
 
 
 class Answers(TypedDict):
@@ -69,19 +80,22 @@ class Answers(TypedDict):
 class Trial:
     """One gallery with its probes."""
 
-    #: The gallery trains, and the probes test.
+    #: The gallery is the training set, and the probes are the test set.
     split: Split
-    #: The same, with the learning people's images among those that train.
+    #: Like `split`, but the training set also includes the learning people's images.
     seen: Split
     #: What a model may learn from: the learning people, or the gallery if there are none.
     training: Training
-    #: `Answers`, keyed once for all points.
+    #: The `Answers`, whose key is computed once and shared by all points.
     answers: Keyed
     image_bytes: int
     parts: list[Part]
 
     def stored(self, is_copy: Node, context: Context) -> Node:
-        """Store which probes are copies. Finding them would take a quarter of each bank's time."""
+        """Store which probes are copies.
+
+        Finding the copies again for every bank would take a quarter of that bank's time.
+        """
         return context.once(probe_copies, is_copy).costing(0, disk=len(self.split.test))
 
 
@@ -183,7 +197,10 @@ def divide_people(
     split: int,
     validation: Validation | None,
 ) -> tuple[list[str], list[str]]:
-    """Who learns and who is tested. For `select`, both come from those who would learn."""
+    """Divide people into those who are learned on and those who are tested.
+
+    For a validation point of `select`, both groups come from the learning people.
+    """
     if isinstance(learn, int):
         order = rng(seed, "learn_identities", split).permutation(len(names))
         learning = [names[i] for i in order[: max(learn, 0)]]
@@ -209,7 +226,7 @@ def divide_people(
 
 
 def _learning_images(images: ImageBlocks, draws: Sequence[Draw], split: int) -> Training:
-    """The images that testing these people would use, in the roles that they could take."""
+    """The learning people's images, with the gallery and probe roles that a test would give."""
     offset = len(images) - len(images.source.entries)
     gallery, probes = [], []
     for train, test, pool in draws:
@@ -221,10 +238,10 @@ def _learning_images(images: ImageBlocks, draws: Sequence[Draw], split: int) -> 
 
 
 def practice_trials(images: ImageBlocks, training: Training) -> tuple[IntArray, IntArray, IntArray]:
-    """Trials like the test's, among the training images, each of which is a gallery image in turn.
+    """Build practice trials from the training images, which take turns in the gallery.
 
-    Returns the number of the person in each training image; and as places among those images, the
-    galleries (gallery, person) and the probes.
+    Returns the number of the person in each training image, the galleries (gallery, person), and
+    the probes. The galleries and probes are indices into the training images.
     """
     place = {row: index for index, row in enumerate(training.rows)}
     known = defaultdict[str, list[int]](list)

@@ -1,4 +1,4 @@
-"""Whom an operator search learns from, whom it holds out, and their difference images."""
+"""Choose the people that an operator search uses or holds out, and subtract their images."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Subtracted(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Cohort:
-    """Some identities, and the rows of as many images of each."""
+    """Some identities, with the rows of the same number of images for each."""
 
     names: tuple[str, ...]
     rows: tuple[tuple[int, ...], ...]
@@ -61,7 +61,10 @@ class Cohort:
     def differences(
         self, images: ImageBlocks, grid: tuple[int, int], seen: Cohort | None = None
     ) -> Node:
-        """A block whose value is `Subtracted`; or with `seen`, that of `held_out_differences`."""
+        """A block that holds these people's difference images, as `Subtracted`.
+
+        If `seen` is given, the block holds the value of `held_out_differences` instead.
+        """
         rows, size = self.all_rows, 8 * sum(self.pairs) * math.prod(grid)
         pixels = images.pixels(rows)
         if seen:
@@ -100,7 +103,7 @@ def search_differences(
 
 
 def eligible(images: ImageBlocks, each: int) -> Cohort:
-    """Every identity that has `each` images, with its first ones."""
+    """Every identity that has at least `each` images, with the first `each` of its images."""
     rows: dict[str, list[int]] = defaultdict(list)
     for row, entry in enumerate(images.entries):
         if entry.label:
@@ -115,7 +118,10 @@ def eligible(images: ImageBlocks, each: int) -> Cohort:
 
 
 def drawn(everyone: Cohort, count: int, seed: int, draw: int) -> Cohort:
-    """`count` identities at random, in the set's order. A larger count keeps a smaller one's."""
+    """Draw `count` identities at random, and list them in the set's order.
+
+    A larger count includes all the identities of a smaller count.
+    """
     if not 2 <= count <= len(everyone):
         raise SpecError(
             f"cannot draw {count} identities from the {len(everyone)} that have "

@@ -1,4 +1,4 @@
-"""Test images that look like a training image that was resized, or saved again with loss.
+"""Find test images that look like a resized or recompressed training image.
 
 Each image is reduced to a thumbnail. Differences along both axes then remove the thumbnail's
 smooth shading, which different pictures of one face or object share. What remains survives JPEG
@@ -21,7 +21,7 @@ from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 SIDE_PX = 16
 _LEAST_SIMILARITY = 0.995
-# In grey levels. It keeps the rounding noise of blank images from making them look alike.
+# In grey levels. Without this floor, rounding noise could make blank images look alike.
 _FAINTEST_DETAIL = 0.1
 _PRODUCTS_AT_ONCE = 2**22
 
@@ -56,7 +56,10 @@ def thumbnails(block: Sequence[FloatArray]) -> FloatArray:
 def find_near_copies(
     thumbnails: Sequence[FloatArray], places: IntArray, is_copy: BoolArray
 ) -> dict[str, Any]:
-    """`thumbnails` and `places` list the training images first. Exact copies are not counted."""
+    """Find the test images that are near copies. Exact copies are not counted.
+
+    `thumbnails` and `places` list the training images first, and then the test images.
+    """
     n_train = len(places) - len(is_copy)
     train, test = np.split(np.array(mapped(np.array, thumbnails)), [n_train])
     parts = np.array_split(test, 1 + len(test) * n_train // _PRODUCTS_AT_ONCE)

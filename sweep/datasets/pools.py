@@ -1,6 +1,7 @@
 """The images of each class that may train, validate and test.
 
-A group stays on one side. Files with identical bytes count as one image; see `_without_copies`.
+The images of one group always stay on the same side of a split. Files with identical bytes count as
+one image; see `_without_copies`.
 """
 
 from collections import defaultdict
@@ -23,12 +24,12 @@ class Pool(NamedTuple):
     test: list[int]
     #: The set's fixed validation part.
     val: list[int]
-    #: Those of `train` that no split tests.
+    #: The rows of `train` that no split tests.
     reserved: list[int]
 
 
 class Pools(dict[str, Pool]):
-    """By class. Hashed by identity, so that `Context.once` can take it."""
+    """The pool of each class. It is hashed by identity, so that `Context.once` can take it."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -81,7 +82,7 @@ def pools_of(
 
 
 def deal_groups(members: Iterable[tuple[G, str]]) -> list[G]:
-    """The groups of (group, class) pairs, with those of the same classes side by side.
+    """List the groups in (group, class) pairs, so that groups of the same classes are adjacent.
 
     Dealing them out in turn then spreads each class evenly.
     """
@@ -96,9 +97,9 @@ def _without_copies(
 ) -> list[int]:
     """The rows that take part, given whether each row may train, test and validate.
 
-    Of identical files, keep a reserved file, or else one that may train, or else the first. If
-    the set puts one copy in training and another in the test, keep both: a point that trains on
-    the first then leaves the second unscored, and counts it among its `copies`.
+    Of identical files, keep a reserved file, or else one that may train, or else the first. If the
+    set puts one copy in training and another in the test, keep both: a point that trains on the
+    training copy then leaves the test copy unscored, and counts it among its `copies`.
     """
     kept: dict[str, int] = {}
     tested: dict[str, int] = {}
@@ -123,7 +124,10 @@ def _conditions(source: ImageSet, given: Conditions) -> tuple[str, ...]:
 
 
 def _fixed_sides(source: ImageSet) -> list[str]:
-    """For each image `train`, `val`, `test`, or "" where neither it nor its group has a side."""
+    """The fixed side of each image: `train`, `val` or `test`.
+
+    The side is "" if neither the image nor its group has one.
+    """
     groups: dict[str, str] = {}
     for entry in source.entries:
         if (
@@ -137,13 +141,14 @@ def _fixed_sides(source: ImageSet) -> list[str]:
             )
     sides = [entry.split or groups.get(entry.group, "") for entry in source.entries]
     if {*sides} == {"train", "val"}:
-        # With nothing else to test on, `val` is the test part, and must not choose settings too.
+        # With nothing else to test on, `val` becomes the test part, so it must not also be used to
+        # choose settings.
         return [side.replace("val", "test") for side in sides]
     return sides
 
 
 def _reserved(entries: Sequence[Entry], rows: list[int], count: int) -> set[int]:
-    """The first `count` of each class among `rows`, and the rest of their groups."""
+    """The first `count` images of each class among `rows`, and the rest of their groups."""
     by_class: dict[str, list[int]] = defaultdict(list)
     for row in rows:
         by_class[entries[row].label].append(row)

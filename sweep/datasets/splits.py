@@ -61,11 +61,12 @@ class DesignParameters(SubsetParameters, TrainingParameters):
     )
 
     train_condition: Conditions = None
-    """Train only on images of this condition, or of these."""
+    """Train only on images of this condition, or of any condition in this list."""
     test_condition: Conditions = None
-    """Test only on images of this condition, or of these."""
+    """Test only on images of this condition, or of any condition in this list."""
     reserve: int = Field(0, ge=0)
-    """Never test on the first this many images of each class, so that they can choose settings."""
+    """Never test on the first N images of each class, so that they can be used to choose settings.
+    """
     shift_px: float = Field(0, ge=0)
     """Move each test image this far, in a random direction."""
     scale: float = Field(1, ge=0.01, le=100)
@@ -77,7 +78,7 @@ class DesignParameters(SubsetParameters, TrainingParameters):
     blur_px: float = Field(0, ge=0)
     """Blur test images by a Gaussian of this σ."""
     noise: float = Field(0, ge=0)
-    """Add Gaussian noise of this deviation, in grey levels, to test images."""
+    """Add Gaussian noise with this standard deviation, in grey levels, to test images."""
 
 
 class SplitParameters(DesignParameters):
@@ -99,13 +100,19 @@ class SplitParameters(DesignParameters):
     )
 
     train_images: int | None = Field(None, ge=1)
-    """Training images per class; null takes half, or all that the set or `folds` leaves for
-    training."""
+    """Training images per class.
+
+    With null, half of each class trains, or all the images that the set's own split or `folds`
+    leaves for training.
+    """
     test_images: int | None = Field(None, ge=1)
     """At most this many test images per class; null takes all the rest."""
     validation_images: int = Field(0, ge=0)
-    """If not 0, give `validation_accuracy` on this many of each class's training images, in whole
-    groups, or of the set's `val` part. No test image is scored."""
+    """If not 0, hold out this many of each class's training images, in whole groups, and give
+    `validation_accuracy` on them.
+
+    If the set has a `val` part, the images come from that part. No test image is scored.
+    """
     folds: int | None = Field(None, ge=2, le=MAX_FOLDS)
     """Cross-validate: deal each class into this many folds, in whole groups. Each split tests one
     fold and trains on the others, so `split: all` tests every image once."""
@@ -127,15 +134,17 @@ class Training(NamedTuple):
     """The only images that a model may learn from."""
 
     rows: Sequence[int]
-    #: Those to cut patches from: the positives in `detection`, and otherwise all of `rows`.
+    #: The rows to cut patches from: the positives in `detection`, and otherwise all of `rows`.
     sources: Sequence[int]
-    #: Names the model's random draws.
+    #: The name of the random stream for the model's draws.
     stream: Stream = ()
     nest: Nest | None = None
-    #: Images that no split tests. A fit that reads no labels may use them, to serve every split.
+    #: Images that no split tests. A model that learns without labels may use these images, so that
+    #: one fit serves every split.
     reserved: Sequence[int] = ()
-    #: For a model that practises matching probes to a gallery: the rows that may take each role.
-    #: None is every row. `probes` is empty if the rows show the very people who will be tested.
+    #: For a model that learns by matching probes to a gallery, these are the rows that may take
+    #: each role. None means every row. `probes` is empty if the rows show the same people who will
+    #: be tested.
     gallery: Sequence[int] | None = None
     probes: Sequence[int] | None = None
 
@@ -178,12 +187,15 @@ class Split:
 
     @cached_property
     def digests(self) -> tuple[Node, Node]:
-        """Those of the test images' pixels, and of the training images'."""
+        """The digests of the test images' pixels, and of the training images' pixels."""
         return self.images.digests(self.test), self.images.digests(self.train)
 
     @cached_property
     def is_copy(self) -> Node:
-        """For each test image, whether its pixels equal a training image's. Do not score those."""
+        """For each test image, whether its pixels equal a training image's.
+
+        Copies are not scored.
+        """
         return is_among(*self.digests)
 
     @cached_property
@@ -200,17 +212,19 @@ class Design:
     seed: int
     split: int | None
     validation: Validation | None
-    #: By a draw's name: the rows that may train and that may test, each in the order of drawing.
+    #: For each named draw, the rows that may train and the rows that may test, in the order in
+    #: which they are drawn.
     _orders: dict[tuple[str, ...], tuple[list[int], list[int]]] = field(
         default_factory=dict, init=False, repr=False
     )
 
     def draw(self, label: str, train: int | None, test: int | None, *stream: str) -> Draw:
-        """Up to `train` and `test` images of a class; the caller checks that they are enough.
+        """Draw up to `train` and `test` images of a class. The caller checks that there are enough.
 
-        With no `train`, it takes all that only train, or else half the class. A smaller training
-        set is a prefix of a larger one, and test images come from the other end, so that sizes
-        are compared on the same images as far as they can be. `stream` names another draw.
+        If `train` is None, the draw takes all images that are set aside for training, or else half
+        the class. A smaller training set is a prefix of a larger one, and test images come from the
+        other end of the order. Different training sizes are therefore tested on the same images as
+        far as possible. A different `stream` gives a different draw.
         """
         if label not in self.pools:
             name = self.images.source.name
@@ -218,16 +232,19 @@ class Design:
         return self._draw(self.pools[label], train, test, label, *stream)
 
     def draw_others(self, label: str, train: int | None, test: int | None) -> Draw:
-        """Likewise, from all other classes together."""
+        """Like `draw`, but from all the other classes together."""
         pools = [pool for other, pool in self.pools.items() if other != label]
         merged = Pool(*([row for pool in pools for row in pool[i]] for i in range(4)))
         return self._draw(merged, train, test, "", label)
 
     def scored(self, draws: Sequence[Draw], held_out: int = 0) -> list[Draw]:
-        """What a point trains on and scores. Every experiment passes its draws through here.
+        """The rows that a point trains on and scores.
 
-        For a point of `select`, or with `held_out` images of each class, both come from the
-        training images. Scored rows are those of the perturbed copies, if there are any.
+        Every experiment passes its draws through here.
+
+        For a validation point of `select`, or with `held_out` images of each class, the scored rows
+        also come from the training images. If the test images are perturbed, the scored rows are
+        those of the perturbed copies.
         """
         if self.validation and held_out:
             raise SpecError("`select` holds images out by itself. Remove `validation_images`.")
@@ -286,7 +303,8 @@ class Design:
             stream = rng(self.seed, "split", self.split, *name)
             order = stream.permutation(order).tolist()
             if pool.reserved:
-                # Reserved images go among the first, to leave the others for testing.
+                # Put the reserved images early in the order, so that they train and leave the other
+                # images for testing.
                 reserved = set(pool.reserved)
                 free = [row for row in order if row not in reserved]
                 mixed = min(len(pool.reserved), len(free) // 2)
@@ -303,9 +321,9 @@ def load_design(
     split: int | None,
     folds: int | None = None,
 ) -> Design:
-    """The design for one random split, or with None, one that keeps the set's own order."""
+    """The design for one random split. If `split` is None, the set's own order is kept."""
     if (validation := p.validation) and validation.reserve:
-        split = 0  # The reserve makes one choice for all splits.
+        split = 0  # The reserved images make one choice for all splits.
     conditions = p.train_condition, p.test_condition
     # Only folds and the sides of groups depend on the split.
     deal = split if folds or context.once(_has_groups, images) else None
@@ -317,8 +335,8 @@ def load_design(
 def split_images(p: SplitParameters, context: Context) -> Split:
     """Divide each class into training and test images, as `categorization` does.
 
-    It keeps to the set's fixed split, groups and conditions, and perturbs the test images if the
-    parameters say so. An experiment that takes its images from here can use `select`.
+    The division respects the set's fixed split, groups and conditions, and perturbs the test images
+    if the parameters say so. An experiment that takes its images from here can use `select`.
 
     Parameters
     ----------
@@ -344,7 +362,10 @@ def split_images(p: SplitParameters, context: Context) -> Split:
 
 
 def scored_images(rows: IntArray, is_copy: BoolArray) -> dict[str, Any]:
-    """In a point's stage: the `SPLIT_VARIABLES`, from the training rows and then the test rows."""
+    """Compute the `SPLIT_VARIABLES` inside a point's stage.
+
+    `rows` lists the training rows and then the test rows.
+    """
     if is_copy.all():
         raise DataError("every test image is a copy of a training image. Remove the copies.")
     train, test = np.split(rows.astype(np.int32), [len(rows) - len(is_copy)])
@@ -397,7 +418,7 @@ def _divide(design: Design, size: int | None, most: int | None, held_out: int) -
     if not any(draw.test for draw in draws.values()):
         raise SpecError(f"{name} has no image to test on. Check its split, conditions and folds.")
     scored = design.scored(list(draws.values()), held_out)
-    # In the set's order, each stored block is read once.
+    # Sorting the rows into the set's order means that each stored block is read only once.
     train = sorted(row for draw in scored for row in draw.train)
     test = sorted(row for draw in scored for row in draw.test)
     refuse_large_training_set(len(train))

@@ -88,8 +88,8 @@ def choices(name: str, result: xr.Dataset) -> CaptionedFigure:
     grid[0].set_ylabel("share of the operators")
     figures.legend(figure, figures.labelled(grid[0]))
     caption = (
-        f"What was chosen on {image_set(result)}, over all repeats. The pool has equal shares of "
-        f"each combination that fits the images.{note}"
+        f"The kinds of operator that were chosen on {image_set(result)}, over all repeats. The "
+        f"pool of candidates has equal shares of each combination that fits the images.{note}"
     )
     return CaptionedFigure(name, caption, figure)
 
@@ -108,7 +108,10 @@ def _kinds(banks: xr.Dataset) -> dict[str, np.ndarray]:
 
 
 def _arms(result: xr.Dataset) -> dict[str, xr.Dataset]:
-    """The sweep's parts but for bank size and repeats, without the settings that go unsaid."""
+    """Split a result by every axis except bank size and replicates.
+
+    The labels omit settings that are obvious or do not apply.
+    """
     found = cases(result.accuracy, besides=["bank_size", *replicates(result.accuracy)])
     unsaid = r"code = bank, |(code = (pixels|eigenfaces).*), selection = \w+"
     labels = [re.sub(unsaid, r"\1", label) for label in found]
@@ -116,7 +119,7 @@ def _arms(result: xr.Dataset) -> dict[str, xr.Dataset]:
 
 
 def _banks(result: xr.Dataset) -> tuple[dict[str, xr.Dataset], str]:
-    """The parts that learned a bank, at the size nearest the paper's."""
+    """The parts of a result that learned a bank, at the bank size nearest the paper's."""
     if "bank_size" in result.dims:
         result = result.isel(bank_size=abs(result.bank_size - _DRAWN_SIZE).argmin("bank_size"))
     arms = {label: arm for label, arm in _arms(result).items() if arm.bank_weights.notnull().any()}

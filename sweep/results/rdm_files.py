@@ -32,7 +32,8 @@ def write_rdms(groups: Groups, path: Path) -> None:
     if not all(np.array_equal(images, side) for _, r in rdms for side in (r.image, r.other_image)):
         raise SpecError("these RDMs are not all square, over one set of images. Change --where.")
     swept = [name for names in axes(first(groups)).values() for name in names]
-    # The descriptor `layer` says which variable an RDM is, so an axis of that name gets another.
+    # The descriptor `layer` names the variable that an RDM comes from, so an axis called `layer` is
+    # renamed.
     keys = {name: "model_layer" if name == "layer" else name for name in swept}
     settings = [
         {"layer": layer} | {keys[k]: label(rdm[k].item()) for k in swept if k in rdm.coords}
@@ -62,7 +63,10 @@ def write_rdms(groups: Groups, path: Path) -> None:
 
 
 def _rdms(dataset: xr.Dataset, params: Mapping[str, Any]) -> list[tuple[str, xr.DataArray]]:
-    """By layer, in the order of asking. Those of `rsa` are `model` and `target`."""
+    """Each RDM with the name of its layer, in the order in which the layers were requested.
+
+    The layers of an `rsa` result are called `model` and `target`.
+    """
     layers = {
         "model" if name == "dissimilarity" else str(name).removesuffix("_dissimilarity"): values
         for name, values in dataset.data_vars.items()

@@ -1,11 +1,11 @@
 """Classifiers over features, all fitted to the training rows alone.
 
-The linear ones work from inner products between images. Those add up over shards of features,
-so the features never have to be in memory together.
+The linear classifiers work from inner products between images. Inner products add up over shards of
+features, so the features never have to be in memory together.
 
-Classes are scored equally, so the SVM and ridge that name a class also train on them equally: each
-class has the same total weight, and `_boundary_shifts` removes the bias that weights leave.
-Detectors need neither, since their measures try every threshold.
+Accuracy gives every class the same weight, so the multi-class SVM and ridge classifiers also weight
+the classes equally in training. `_boundary_shifts` then removes the bias towards larger classes
+that the weights leave. Detectors need neither step, since their measures try every threshold.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ from sweep.vision.pairwise import PairwiseSVM
 if TYPE_CHECKING:
     from sklearn.svm import SVC
 
-# Columns standardised at once: the copies stay small, and float32 sums stay short.
+# This many columns are standardised at once, which keeps copies small and float32 sums short.
 _COLUMNS = 1024
 _MANY_PRODUCTS = 2e8
 _FOLDS = 5
@@ -40,7 +40,7 @@ class Kernels(NamedTuple):
 def standardize(
     train: ArrayLike, test: ArrayLike, *, scale: bool = True
 ) -> tuple[FloatArray, FloatArray]:
-    """Both (image, feature) arrays, less the training mean, over the training deviation.
+    """Standardise two (image, feature) arrays by the training mean and standard deviation.
 
     A feature that is constant in training becomes 0 in both. float32 stays float32, unless a
     feature is so small or so large that its squares would not fit. Without `scale`, the features
@@ -96,9 +96,10 @@ def kernel_matrices(
 
 
 def weighted_sum(parts: Iterable[Kernels], weights: Sequence[float]) -> Kernels:
-    """One kernel in which each part counts by its weight, whatever its number of features.
+    """Combine the parts' kernels by their weights, whatever their numbers of features.
 
-    The weights sum to 1. The mean diagonal is that of all the features side by side.
+    The weights sum to 1. The result is scaled to the mean diagonal that all the features would give
+    if they were concatenated.
     """
     sums: list[Any] = [0.0] * len(Kernels._fields)
     total = 0.0
@@ -132,7 +133,7 @@ def gaussian(kernels: Kernels, gamma: float) -> Kernels:
 def final_kernels(
     parts: Iterable[Sequence[FloatArray]], weights: Sequence[float], gamma: float | None
 ) -> Kernels:
-    """What a classifier works from: the parts' `weighted_sum`, and its `gaussian` given a γ."""
+    """The kernels for a classifier: the parts' `weighted_sum`, made `gaussian` if γ is given."""
     kernels = weighted_sum((Kernels(*part) for part in parts), weights)
     return gaussian(kernels, gamma) if gamma else kernels
 
@@ -143,10 +144,11 @@ def class_scores(
     labels: ArrayLike,
     setting: float,
 ) -> FloatArray:
-    """Smooth evidence (test, class), with the classes in sorted order.
+    """Continuous scores (test, class), with the classes in sorted order.
 
-    It is ridge's estimates, or the mean of a class's pairwise SVM decision values. The SVM votes,
-    so it may predict another class than the highest.
+    For ridge, the scores are the regression's estimates. For the SVM, a score is the mean of the
+    class's pairwise decision values. The SVM predicts by votes, so its prediction may not be the
+    class with the highest score.
     """
     _, codes = _classes(len(kernels.train), labels)
     if classifier == "svm":
@@ -187,7 +189,7 @@ def predict_with_scores(
     winners, margins = svm.winners(kernels.test), svm.mean_margins(kernels.test)
     votes = np.array([svm.votes(products) for products in kernels.test], float)
     is_winner = winners[:, None] == np.arange(len(classes))
-    # A margin that is zero but for rounding may have been counted for the other class.
+    # A margin that is zero apart from rounding may have been counted for the other class.
     votes = np.minimum(votes, votes[is_winner][:, None])
     return classes[winners], votes + is_winner / 2 + margins / (4 + 4 * abs(margins))
 
@@ -203,7 +205,8 @@ def svm_scores(kernels: Kernels, is_target: ArrayLike, *, cost: float = 1.0) -> 
 def svm_predict(kernels: Kernels, labels: ArrayLike, *, cost: float = 1.0) -> NDArray[Any]:
     """Labels (test,) by the votes of one linear SVM for each pair of classes."""
     classes, codes = _classes(len(kernels.train), labels)
-    # libsvm decides every pair for every image. Until that takes long, it saves loading a kernel.
+    # libsvm's own prediction evaluates every pair for every image. For small problems that is still
+    # faster than loading our compiled kernel.
     if _is_balanced(codes) and kernels.test.size * len(classes) < _MANY_PRODUCTS:
         return np.asarray(classes[_fit_svm(kernels.train, codes, cost).predict(kernels.test)])
     return np.asarray(classes[_balanced_svm(kernels.train, codes, cost).winners(kernels.test)])
@@ -232,7 +235,7 @@ def detection_scores(
     setting: float,
     standardized: bool = True,
 ) -> FloatArray:
-    """Scores for the last rows of features (image, feature), learnt from the first.
+    """Train on the first rows of the features (image, feature), and score the remaining rows.
 
     `is_target` labels the first rows. `setting` is the SVM's C, the ridge penalty, or the rounds
     of gentleBoost, whose stumps need neither standardising nor `weights`.
@@ -273,13 +276,13 @@ def _boundary_shifts(
     codes: IntArray,
     margins: Callable[[FloatArray, IntArray, FloatArray], FloatArray],
 ) -> FloatArray:
-    """How far a classifier favours each class over each other because of their sizes.
+    """How much a classifier favours each class over each other class because of their sizes.
 
-    With many features, any training set can be separated, so weights on the classes change
-    nothing, and nearly every new image falls on the side of the larger class. Cross-validation
-    within the training images measures that: a fair boundary lies halfway between the mean margins
-    of two classes' held-out images. The shift shrinks to zero as the classes' sizes become equal,
-    and as the smaller class comes down to one image, which cannot be held out.
+    With many features, any training set can be separated, so weights on the classes change nothing,
+    and nearly every new image falls on the side of the larger class. Cross-validation within the
+    training images measures this bias: a fair boundary lies halfway between the mean margins of two
+    classes' held-out images. The shift shrinks to zero as the classes' sizes become equal, and as
+    the smaller class comes down to one image, which cannot be held out.
 
     `margins(train, codes, means)` fits a classifier, and returns the margin (class, other class) of
     each class's row of `means` in favour of that class.
@@ -288,7 +291,8 @@ def _boundary_shifts(
     found = np.zeros((len(sizes), len(sizes)))
     if _is_balanced(codes):
         return found
-    # Dealing the images by their length makes the folds independent of the order of the rows.
+    # Assigning images to folds by the norm of their features makes the folds independent of the
+    # order of the rows.
     folds = np.lexsort((train.diagonal(), codes)).argsort() % _FOLDS
     for fold in range(_FOLDS):
         is_held = (folds == fold) & (sizes[codes] > 1)

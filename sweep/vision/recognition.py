@@ -1,4 +1,4 @@
-"""What a code is worth for recognition (Balas & Sinha 2006, sections 3 and 4).
+"""Measures of a code's value for recognition (Balas & Sinha 2006, sections 3 and 4).
 
 Codes are rows: operator responses, pixels or principal components, shape (image, feature).
 """

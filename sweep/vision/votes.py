@@ -1,7 +1,8 @@
-"""The class that wins most of its pairs, as libsvm finds it, without deciding every pair.
+"""Find the class that wins the most pairs, as libsvm does, without evaluating every pair.
 
-The class with the fewest known losses meets all others, which adds to their known losses. Once
-that class has already met them all, no other can have fewer. A tie goes to the first class.
+The class with the fewest known losses is compared with all other classes, which adds to the known
+losses. This repeats until the class with the fewest known losses has already been compared with all
+the others. No other class can then have fewer losses. A tie goes to the first class.
 """
 
 import numpy as np
@@ -26,7 +27,8 @@ def most_votes(
         losses, has_met_all = np.zeros(count, np.intp), np.zeros(count, np.bool_)
         best = 0
         while not has_met_all[best]:
-            # Sums go in libsvm's order: the earlier class's vectors, the later's, the intercept.
+            # Sum in libsvm's order: the earlier class's vectors, then the later class's, then the
+            # intercept.
             values[:] = 0
             for other in range(best):
                 values[other] = _add(0.0, dual[best - 1], own, edges[other], edges[other + 1])

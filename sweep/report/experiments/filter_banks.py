@@ -40,7 +40,8 @@ def kurtosis(name: str, *results: xr.Dataset) -> CaptionedFigure:
     legend(figure, labelled(grid[0]))
     caption = (
         "Kurtosis of a bank's responses, pooled over images and operators. A sparse code lies "
-        f"above the dashed line of a normal distribution. {error_note(results[0], 'kurtosis')}"
+        "above the dashed line, which marks a normal distribution. "
+        f"{error_note(results[0], 'kurtosis')}"
     )
     return CaptionedFigure(name, caption, figure)
 
@@ -48,7 +49,7 @@ def kurtosis(name: str, *results: xr.Dataset) -> CaptionedFigure:
 def by_separation(
     axes: Axes, result: xr.Dataset, measure: str, *, percent: bool = False, **options: Any
 ) -> None:
-    """One curve for each setting of the other axes, as far as the colours go."""
+    """Draw a curve for each setting of the other axes, up to the number of colours."""
     scores, values = scores_of(result, measure), result[measure]
     lines = cases(values, besides=["separation", *replicates(values)], most=len(COLOURS))
     for series, (label, at) in enumerate(lines.items()):
@@ -62,7 +63,7 @@ def by_separation(
 
 
 def error_note(result: xr.Dataset, measure: str) -> str:
-    """What `by_separation` shows of a measure."""
+    """The caption's note on the means and error bars that `by_separation` draws."""
     scores = scores_of(result, measure)
     found = estimate(scores)
     count, lines = found.n.max().item(), found.n.size // found.n.sizes.get("separation", 1)
