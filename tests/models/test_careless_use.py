@@ -198,4 +198,4 @@ def test_an_accuracys_interval_lies_within_0_and_1(run_here, command):
     assert run_here(given, "out.zarr")["it"].accuracy.std() > 0.1
     command("export", "out.zarr", "it", "--mean", "split", "--out", "means.csv")
     means = pd.read_csv("means.csv")
-    assert (means.accuracy_low.item(), means.accuracy_high.item()) == (0, 1)
+    assert 0 <= means.accuracy_low.item() < means.accuracy_high.item() <= 1

@@ -179,6 +179,7 @@ LEARNED = {"learn_identities": 10, "selection": "top", "pool_size": 100, "pool_s
 LEARNED |= {"pool_separations": [3]}
 DESIGNS = {
     "categorization, one random split": classes,
+    "categorization, one split, few training images": partial(classes, params={"train_images": 3}),
     "categorization, 2 random splits": partial(classes, grid={"split": {"range": 2}}),
     "categorization, 10 random splits": partial(classes, grid=SPLITS),
     "categorization, 10 splits that train on 3 a class": partial(
