@@ -8,14 +8,14 @@ import sys
 import click
 
 from sweep.cli import (
-    browsing,
+    catalogue,
     clustering,
     effects,
     exporting,
     extracting,
     predicting,
+    results,
     running,
-    starting,
     upkeep,
 )
 from sweep.errors import SweepError
@@ -27,7 +27,7 @@ def sweep() -> None:
     """Sweep receptive-field models of recognition. Try `sweep run demo`."""
 
 
-for module in (running, browsing, exporting, effects, extracting, predicting, starting, upkeep):
+for module in (running, results, exporting, effects, extracting, predicting, catalogue, upkeep):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             sweep.add_command(command)

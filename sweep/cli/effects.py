@@ -24,7 +24,7 @@ def effects(
     force: bool,
 ) -> None:
     """Show how much of a measure's variance each axis or sampled parameter explains."""
-    from sweep.cli.contents import print_frame
+    from sweep.cli.result_tables import print_frame
     from sweep.results.effects import main_effects
     from sweep.results.groups import open_groups
     from sweep.results.queries import select_each

@@ -73,7 +73,7 @@ def run(detach: bool, **given: Any) -> None:
     import shlex
     import warnings
 
-    from sweep.cli.contents import summary_table
+    from sweep.cli.result_tables import summary_table
     from sweep.cli.terminal import console
     from sweep.report.text import duration, printable
     from sweep.results.reader import SetAsideWarning

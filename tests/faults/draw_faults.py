@@ -39,7 +39,8 @@ from sweep.engine.store.objects import Store
 
 PATIENCE_SECONDS = 280
 FLAKY_READS = Path(__file__).with_name("flaky_reads").resolve()
-PRELOADED = ["sweep.api", "sweep.cli.live", "sweep.cli.contents", "sweep.engine.runtime.driver"]
+PRELOADED = ["sweep.api", "sweep.cli.live", "sweep.cli.result_tables"]
+PRELOADED += ["sweep.engine.runtime.driver"]
 PRELOADED += ["sweep.experiments.features", "sweep.experiments.filter_banks", "xarray", "zarr"]
 
 VICTIMS = {

@@ -1,4 +1,4 @@
-"""Commands that read results."""
+"""The commands `sweep show`, `sweep compare` and `sweep report`."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _ROWS_IN_OVERVIEW = 16
 @_rows
 def show(store: str, name: str | None, rows: int | None, **given: Any) -> None:
     """List what a store or one SWEEP holds, or select, average and rank its values."""
-    from sweep.cli import contents
+    from sweep.cli import result_tables
     from sweep.cli.terminal import console
     from sweep.results.groups import open_groups
     from sweep.results.queries import Query
@@ -31,13 +31,13 @@ def show(store: str, name: str | None, rows: int | None, **given: Any) -> None:
     if name is None and query:
         raise SpecError(f"name the sweep to ask, after the store. {suggest('', results)}")
     if name is None:
-        parts = contents.describe_store(results, rows or _ROWS_IN_OVERVIEW)
+        parts = result_tables.describe_store(results, rows or _ROWS_IN_OVERVIEW)
     elif query:
-        parts = contents.describe_answer(
+        parts = result_tables.describe_answer(
             name, query.apply(open_groups(results, name)), rows or options.ROWS
         )
     else:
-        parts = contents.describe_sweep(results, name, rows or options.ROWS)
+        parts = result_tables.describe_sweep(results, name, rows or options.ROWS)
     for part in list(parts):
         console().print(part)
 
@@ -80,7 +80,7 @@ def compare(
     rows: int | None,
 ) -> None:
     """Test paired differences: their size, 95% interval and p."""
-    from sweep.cli.contents import print_frame
+    from sweep.cli.result_tables import print_frame
     from sweep.results.comparisons import compare_groups
     from sweep.results.groups import open_groups
     from sweep.results.queries import select_each
