@@ -58,6 +58,29 @@ WAYS = {
         "pack/outer.py": "from . import inner\ndef gain(): return inner.G",
         "pack/inner.py": "G = NUMBER",
     },
+    "import inside": ON_PATH + "def f(x):\n    from deep import gain\n    return x * gain()",
+    "package inside": {
+        "own.py": "def f(x):\n    import pack.outer as outer\n    return x * outer.gain()",
+        "pack/__init__.py": "",
+        "pack/outer.py": "def gain():\n    from . import inner\n    return inner.G",
+        "pack/inner.py": "G = NUMBER",
+    },
+    "import in an inner function": """
+        def f(x):
+            def g():
+                import lib.deep
+                return lib.deep.gain()
+            return x * g()
+    """,
+    "optional import": {
+        "own.py": """
+            def f(x):
+                try: from needs_gpu import gain
+                except ImportError: from helper import gain
+                return x * gain()
+        """,
+        "needs_gpu.py": "import no_such_library",
+    },
     "module state": {
         "own.py": "import state\ndef f(x):\n    state.x = x\n    return state.read()",
         "state.py": "x = 0\ndef read(): return x * NUMBER",
@@ -291,7 +314,7 @@ def test_an_installed_model_or_stage_counts_by_its_packages_code(tmp_path, monke
 
 def test_two_folders_keep_their_own_helpers_and_leave_the_process_as_it_was(tmp_path):
     path = sys.path[:]
-    modules = [load_module(write(tmp_path / str(n), WAYS["sys.path"], n)) for n in (3, 4)]
+    modules = [load_module(write(tmp_path / str(n), WAYS["import inside"], n)) for n in (3, 4)]
     assert [module.f(1) for module in modules] == [3, 4]
     assert sys.path == path
     assert "deep" not in sys.modules
@@ -299,13 +322,14 @@ def test_two_folders_keep_their_own_helpers_and_leave_the_process_as_it_was(tmp_
 
 def test_an_imported_module_is_keyed_and_shipped_too(tmp_path, monkeypatch, client):
     source = """
-        import functools, imported_twin
+        import functools
         G = 3
         class Box:
             @functools.cache
             def get(self): return G
         def f(x):
-            return x * Box().get() * imported_twin.ONE
+            from imported_twin import ONE
+            return x * Box().get() * ONE
     """
     write(tmp_path, {"imported_here.py": source, "imported_twin.py": "ONE = 1"})
     monkeypatch.syspath_prepend(tmp_path)
@@ -334,7 +358,7 @@ def test_a_notebooks_stage_follows_the_cells_that_run_after_it():
 
 
 def test_an_error_in_a_shipped_helper_names_its_file_and_line(tmp_path):
-    node = node_of(write(tmp_path, WAYS["sys.path"], "1 / 0"))
+    node = node_of(write(tmp_path, WAYS["import inside"], "1 / 0"))
     with pytest.raises(ZeroDivisionError) as caught:
         value(pickle.loads(shipping.dumps(node)))
     assert describe(caught.value).endswith("(deep.py, line 4)")
@@ -347,9 +371,7 @@ def test_an_error_in_a_shipped_helper_names_its_file_and_line(tmp_path):
         ("R = np.random.default_rng(0)\ng = lambda: R\ndef f(x): g()", "g > R is a random.*rng"),
         ("def f(x): importlib.import_module('helper')", "`import_module`.*top of the file"),
         (f"def f(x):\n    {ON_PATH}    import deep", "`sys.path`.*top of the file"),
-        ("def f(x):\n    import helper", "your module `helper`.*top of the file"),
         ("exec('def f(x): from lib.deep import gain')", "your module `lib.deep`"),
-        ("def f(x):\n    from . import inner", "your module `.`"),
         ("G = 1\ndef f(x): return globals()['G']", "calls `globals`"),
         ("sys.exit(0)", r"\(own.py, line 2\). Remove the call of `sys.exit`"),
         ("@sweep.stage\ndef f(x): pass", r"@sweep.stage\(\) \(own.py, line 2\)"),

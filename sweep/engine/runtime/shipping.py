@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import fields
+from functools import partial
 from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 
 from sweep.engine.graph.stages import Cost, Node, Nodes
 from sweep.engine.spec import references
-from sweep.engine.spec.imports import IMPORTER, Namespace, is_users_module
+from sweep.engine.spec.imports import Namespace, is_users_module, new_module
 from sweep.engine.spec.sources import SOURCES, source_of
 
 _registering = threading.Lock()
@@ -115,11 +116,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = self._module(function.__globals__)
             self._globals += [(module, *item) for item in references.globals_of(function).items()]
             function = _copy(function, function.__globals__)
-        make, arguments, *rest = super().reducer_override(function)
-        return _in_module, (_Call(make, *arguments), module), *rest
+        make, arguments, *rest, set_state = super().reducer_override(function)
+        set_state = partial(_keeping_builtins, set_state)
+        return _in_module, (_Call(make, *arguments), module), *rest, set_state
 
     def _module(self, namespace: Namespace) -> _Call:
-        empty = _Call(_new_module, namespace.get("__name__") or "", namespace.get("__file__"))
+        empty = _Call(new_module, namespace.get("__name__") or "", namespace.get("__file__"))
         return self._modules.setdefault(id(namespace), empty)
 
 
@@ -146,10 +148,11 @@ def _first(value: Any, *_: object) -> Any:
     return value
 
 
-def _new_module(name: str, file: str | None) -> ModuleType:
-    module = ModuleType(name)
-    vars(module).update({"__file__": file, IMPORTER: None})
-    return module
+def _keeping_builtins(set_state: Callable[..., None], function: FunctionType, state: Any) -> None:
+    """cloudpickle would replace the built-ins through which a user's module imports."""
+    own = function.__globals__["__builtins__"]
+    set_state(function, state)
+    function.__globals__["__builtins__"] = own
 
 
 def _bind(bindings: list[tuple[ModuleType, str, Any]], _later: object) -> None:

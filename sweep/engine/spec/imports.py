@@ -1,14 +1,19 @@
-"""Tell users' modules from libraries, and give each user's file its own copies of its helpers."""
+"""Tell users' modules from libraries, and give each user's file its own copies of its helpers.
 
+Users' modules are not kept in `sys.modules`, and a worker may not see their files. So an import
+statement in a user's function is answered from that function's globals, by `_import`.
+"""
+
+import builtins
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 Namespace = dict[str, Any]
 
@@ -17,6 +22,19 @@ IMPORTER = "__importer__"
 
 _STANDARD_LIBRARY = threading.__file__.removesuffix("threading.py")
 _swapping = threading.RLock()
+
+
+class Import(NamedTuple):
+    """An import statement, as `__import__` receives it."""
+
+    name: str
+    fromlist: tuple[str, ...] = ()
+    level: int = 0
+
+    @property
+    def global_name(self) -> str:
+        """The name under which a module's globals hold the outcome of this statement."""
+        return f"__import {'.' * self.level}{self.name}{self.fromlist or ''}"
 
 
 def is_ours(module_name: object) -> bool:
@@ -46,9 +64,46 @@ def is_users_module(value: object) -> bool:
     )
 
 
-def would_import_users(name: str, namespace: Namespace) -> bool:
-    """Whether `import name`, in a user's code with these globals, would give a user's module."""
-    if not (top := name.partition(".")[0]):
+def new_module(name: str, file: str | None, importer: "Importer | None" = None) -> ModuleType:
+    """An empty module for a user's code, whose import statements go through `_import`."""
+    module = ModuleType(name)
+    own_builtins = vars(builtins) | {"__import__": _import}
+    vars(module).update({"__file__": file, "__builtins__": own_builtins, IMPORTER: importer})
+    return module
+
+
+def imported(statement: Import, namespace: Namespace) -> ModuleType | None:
+    """The user's module that a statement imports. A library gives None, and is not imported."""
+    found: ModuleType | str | None = namespace.get(statement.global_name)
+    if isinstance(found, str):  # The import failed on the machine that sent this code.
+        raise ModuleNotFoundError(found)
+    if not found and would_import_users(statement, namespace):
+        with importing_as(namespace):
+            found = __import__(statement.name, namespace, {}, statement.fromlist, statement.level)
+        remember(statement, namespace, found)
+    return found
+
+
+def remember(statement: Import, namespace: Namespace, outcome: ModuleType | str) -> None:
+    """Keep the module that a statement gave, or its error, unless Python itself runs the code."""
+    if IMPORTER in namespace:
+        namespace[statement.global_name] = outcome
+
+
+def _import(
+    name: str,
+    globals: Namespace | None = None,
+    locals: Namespace | None = None,
+    fromlist: Sequence[str] | None = (),
+    level: int = 0,
+) -> ModuleType:
+    module = imported(Import(name, tuple(fromlist or ()), level), globals or {})
+    return module or __import__(name, globals, locals, fromlist or (), level)
+
+
+def would_import_users(statement: Import, namespace: Namespace) -> bool:
+    """Whether the statement, in a user's code with these globals, would give a user's module."""
+    if statement.level or not (top := statement.name.partition(".")[0]):
         return True
     if top in sys.modules:
         return is_users_module(sys.modules[top])
@@ -77,6 +132,10 @@ class Importer:
     def active(self) -> Iterator[None]:
         """Put this path and these modules in the place of the process's own."""
         with _swapping:
+            if self in sys.meta_path:  # It is active already.
+                yield
+                return
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
             path, others, no_bytecode = sys.path[:], _take_modules(), sys.dont_write_bytecode
             sys.modules.update(self._modules)
             # Python checks a .pyc file by size and whole seconds, which a quick edit leaves alone.
@@ -85,6 +144,7 @@ class Importer:
             try:
                 yield
             finally:
+                sys.meta_path.remove(self)
                 self.path, self._modules = sys.path[:], _take_modules()
                 for module in self._modules.values():
                     setattr(module, IMPORTER, self)
@@ -92,6 +152,20 @@ class Importer:
                 # A library that was first imported meanwhile may need a folder that it added.
                 path += [p for p in self.path if p not in path and _is_installed(str(p))]
                 sys.path[:], sys.dont_write_bytecode = path, no_bytecode
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Find a module as Python does, and have `new_module` make it if it is a user's."""
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and _is_users_spec(spec):
+            spec.loader = _Loader(name, spec.origin)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return new_module(spec.name, spec.origin)
 
 
 def _take_modules() -> dict[str, ModuleType]:

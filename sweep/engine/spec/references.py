@@ -12,7 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from sweep.engine.spec.imports import is_ours, is_users_module, would_import_users
+from sweep.engine.spec.imports import (
+    Import,
+    imported,
+    is_ours,
+    is_users_module,
+    remember,
+    would_import_users,
+)
 from sweep.engine.spec.sources import globals_in, names_in, nested, source_of
 
 #: Ways to reach a module that is known only once the function runs.
@@ -26,9 +33,22 @@ _DISPATCHER_CODE = singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
 def globals_of(function: FunctionType) -> dict[str, Any]:
-    """The globals that a user's function names. Those of a library's function are left out."""
-    namespace = {} if library_of(function) else function.__globals__
-    return {name: namespace[name] for name in globals_in(function.__code__) if name in namespace}
+    """The globals that a user's function names, and the user's modules that it imports.
+
+    A library's function gives none.
+    """
+    if library_of(function):
+        return {}
+    code, namespace = function.__code__, function.__globals__
+    found = {name: namespace[name] for name in globals_in(code) if name in namespace}
+    for statement in _imports_and_names(code)[0]:
+        try:
+            if module := imported(statement, namespace):
+                found[statement.global_name] = module
+        except ImportError as error:  # The function may catch this error when it runs.
+            found[statement.global_name] = str(error)
+            remember(statement, namespace, str(error))
+    return found
 
 
 def closure(function: FunctionType) -> dict[str, Any]:
@@ -78,28 +98,29 @@ def hidden_read(function: FunctionType) -> str | None:
     if found := _LOADERS & names:
         return (
             f"finds a module as it runs, by `{min(found)}`, so an edit to that module would go "
-            "unnoticed. Import the module at the top of the file."
+            "unnoticed. Use an `import` statement, or do this at the top of the file."
         )
-    if found := {name for name in imports if would_import_users(name, namespace)}:
+    found = {each.name for each in imports if would_import_users(each, namespace)}
+    if found and not source_of(code):
         return (
-            f"imports your module `{min(found)}` as it runs, so that module would not reach the "
-            "workers. Move the import out of the function, to the top of the file, or install that "
-            "module's package with pip, without `-e` or `--target`."
+            f"imports your module `{min(found)}`, and Python has no source of the function from "
+            "which to read that import. Move the import out of the function."
         )
     return None
 
 
-def _imports_and_names(code: CodeType) -> tuple[list[str], set[str]]:
+def _imports_and_names(code: CodeType) -> tuple[list[Import], set[str]]:
     imports, names = [], names_in(code)
     if not (source := source_of(code)):
         steps = (step for part in nested(code) for step in dis.get_instructions(part))
-        imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+        imports = [Import(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
     for node in ast.walk(ast.parse(source)):
         match node:
             case ast.Import():
-                imports += (alias.name for alias in node.names)
+                imports += (Import(alias.name) for alias in node.names)
             case ast.ImportFrom():
-                imports.append("." * node.level + (node.module or ""))
+                fromlist = tuple(alias.name for alias in node.names)
+                imports.append(Import(node.module or "", fromlist, node.level))
             case ast.Attribute(value=ast.Name(id="sys")):
                 names.add(f"sys.{node.attr}")
     return imports, names

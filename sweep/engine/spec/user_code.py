@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType, FunctionType, ModuleType
 
-from sweep.engine.spec.imports import IMPORTER, Importer, is_users
+from sweep.engine.spec.imports import Importer, is_users, new_module
 from sweep.errors import SpecError, SweepError
 
 #: What Python says when a stage starts a pool of processes that cannot work.
@@ -24,8 +24,7 @@ def load_module(path: Path) -> ModuleType:
         source, importer = path.read_bytes(), Importer(path.parent)
         # No import statement can give this name, so it hides no other module.
         name = f"{path.stem.replace('.', '_')}-{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-        module = ModuleType(name)
-        vars(module).update({"__file__": str(path), IMPORTER: importer})
+        module = new_module(name, str(path), importer)
         sys.modules[name] = module  # Dataclasses and pydantic look there.
         with importer.active():
             exec(compile(source, path, "exec"), vars(module))
