@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --prefer-binary
 TOO_OLD := $(PYTHON) is Python %d.%d; rfsweep needs 3.11 or later. Name one: make PYTHON=python3.12
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint docs benchmark
 
 install: .venv/installed
 
@@ -22,6 +22,10 @@ lint: .venv/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Strict mode makes an error of any broken link or anchor. The site is build/site/index.html.
+docs: .venv/installed-for-docs
+	$(BIN)/python -m mkdocs build --strict
+
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
 
@@ -34,6 +38,10 @@ benchmark: .venv/installed
 .venv/installed: pyproject.toml .venv/created
 	$(INSTALL) --editable .
 	touch $@
+
+.venv/installed-for-docs: pyproject.toml .venv/created
+	$(INSTALL) --editable '.[docs]'
+	touch $@ .venv/installed
 
 # s3fs pins botocore and moto needs boto3; left to itself, pip takes minutes to match the two.
 .venv/installed-for-tests: pyproject.toml .venv/created
