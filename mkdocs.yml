@@ -54,6 +54,8 @@ theme:
   font: false  # The default fonts come from another host.
   features: [content.code.copy, navigation.sections, navigation.footer]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - attr_list
   - mkdocs-click
