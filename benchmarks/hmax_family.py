@@ -10,8 +10,8 @@ from sklearn.preprocessing import KernelCenterer, StandardScaler
 
 from benchmarks.hmax import read, untuned_files
 from benchmarks.timing import Bench, Row, race
+from sweep.modelling.named import NAMED
 from sweep.models.hmax.family import Hmax
-from sweep.models.named import NAMED
 from sweep.vision.arrays import FloatArray
 from sweep.vision.classifiers import gaussian, kernel_matrices
 from sweep.vision.hmax.cosine import SUBSPACE_FLOOR, Dictionary, Matching

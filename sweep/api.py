@@ -20,7 +20,7 @@ from sweep.engine.spec.pipeline import read_pipeline
 from sweep.engine.store.objects import Store
 from sweep.errors import SpecError, suggest
 from sweep.experiments import find_experiment
-from sweep.models.checks import refuse_changed_models
+from sweep.modelling.checks import refuse_changed_models
 from sweep.results.reader import Results, SetAsideWarning
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from sweep.errors import ModelChangedError, RunError, SpecError
 from sweep.experiments import features as extracting
 from sweep.experiments import find_experiment
 from sweep.images.in_memory import image_source
-from sweep.models.checks import behaviours, require_unchanged
+from sweep.modelling.checks import behaviours, require_unchanged
 from sweep.models.hmax.standard import C2
 from sweep.results import maps
 
@@ -47,7 +47,7 @@ class _FeatureParameters(extracting.FeatureParameters):
     hmax_layers: ClassVar[tuple[str, ...]] = ("c2",)
 
 
-_FEATURES = replace(extracting.features, parameters=_FeatureParameters)
+_FEATURES = replace(find_experiment("features"), parameters=_FeatureParameters)
 
 
 def evaluate(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.datasets.image_sets import ImageBlocks, images_at, load_images
-from sweep.datasets.splits import SplitParameters, refuse_large_training_set
+from sweep.datasets.splits import Split, SplitParameters
 from sweep.engine.graph.experiment import Context
 from sweep.engine.graph.keys import caching_code_keys
 from sweep.engine.spec.documents import plain_copy
@@ -22,12 +22,12 @@ from sweep.errors import DataError, SpecError
 from sweep.experiments.categorization import CategorizationParameters
 from sweep.images import Images, decode, resize
 from sweep.images.in_memory import image_source
-from sweep.models import fitted
-from sweep.models.choice import MODELS, needs_trust
-from sweep.models.classifiers import gram_matrices
+from sweep.modelling import fitted
+from sweep.modelling.choice import MODELS, needs_trust
+from sweep.modelling.classifiers import gram_matrices
+from sweep.modelling.interface import Training
+from sweep.modelling.named import NAMED
 from sweep.models.hmax.filters import C1Parameters
-from sweep.models.interface import Training
-from sweep.models.named import NAMED
 from sweep.vision import classifiers
 from sweep.vision.arrays import FloatArray
 from sweep.vision.neighbours import distance_blocks
@@ -166,7 +166,7 @@ def fit(
             f"{blocks.source.name} needs a class for each image, and two or more classes. Put each "
             "image in its class's folder, or list them in a table with a `label` column."
         )
-    refuse_large_training_set(len(rows))
+    Split.refuse_large_training_set(len(rows))
     training = Training(rows, rows, (0,))
     learned, provenance = fitted.learn(p, context, blocks, training, check_built_in=True)
     for name, note in provenance.items():

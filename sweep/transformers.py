@@ -18,9 +18,9 @@ from sweep.datasets.image_sets import load_images
 from sweep.engine.graph.experiment import Context, TrainingParameters
 from sweep.engine.graph.keys import caching_code_keys
 from sweep.images import Images, decode
-from sweep.models import fitted
-from sweep.models.choice import ModelParameters, choose
-from sweep.models.interface import Training
+from sweep.modelling import fitted
+from sweep.modelling.choice import ModelParameters, choose
+from sweep.modelling.interface import Training
 from sweep.vision.arrays import FloatArray
 
 

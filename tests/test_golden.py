@@ -18,8 +18,8 @@ import sweep
 from sweep.engine.graph.stages import Stage, content_key, walk
 from sweep.engine.runtime.in_process import evaluate
 from sweep.experiments import EXPERIMENTS, find_experiment
-from sweep.models.choice import MODELS, built_in
-from sweep.models.fitted import constant
+from sweep.modelling.choice import MODELS, built_in
+from sweep.modelling.fitted import constant
 from sweep.models.hmax.matching import gpu_c2, gpu_matcher
 
 GOLDEN = Path(__file__).with_name("golden.json")

@@ -9,7 +9,7 @@ import pytest
 
 from sweep.cli import sweep as group
 from sweep.experiments import EXPERIMENTS, find_experiment
-from sweep.models.choice import MODELS, built_in
+from sweep.modelling.choice import MODELS, built_in
 from sweep.report.reference import parameter_rows, summary, variable_rows
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.errors import SpecError
+from sweep.engine.runtime.job import Job, JobRef
+from sweep.errors import ClusterError, SpecError
 
 EXAMPLE = Path(__file__).parents[1] / "examples/plugin"
 PROJECT = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
@@ -78,6 +79,17 @@ def test_an_outside_package_runs_on_a_cluster_with_select_compare_and_a_report(
     assert CAPTION in Path("out-report/index.html").read_text(encoding="utf-8")
     assert Path("out-report/it_errors.png").exists()
     assert sweep.plan(spec, "out.zarr").pending == 0
+
+
+def test_a_worker_with_another_release_of_a_plug_in_is_refused(site):
+    plan = sweep.plan(pipeline("naming", "grey"), "out.zarr")
+    plan.store.create()
+    job_ref = JobRef.save(plan.store, "run", Job(plan.sweeps))
+    assert job_ref.load("a worker").sweeps[0].name == "it"
+    forget(site)
+    (site / "ourlab/__init__.py").write_text("RELEASE = 2")
+    with pytest.raises(ClusterError, match="a worker has another release of the package ourlab"):
+        job_ref.load("a worker")
 
 
 def test_a_plug_in_is_listed_without_importing_it(site, command):

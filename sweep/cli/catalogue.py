@@ -25,8 +25,8 @@ def list_(name: str | None) -> None:
     from sweep.engine.spec.documents import label, read_yaml
     from sweep.experiments import EXPERIMENTS, find_experiment
     from sweep.images import NAMED_SETS
-    from sweep.models.choice import MODELS, built_in, choose
-    from sweep.models.named import NAMED
+    from sweep.modelling.choice import MODELS, built_in, choose
+    from sweep.modelling.named import NAMED
     from sweep.report.reference import Rows, parameter_rows, summary, variable_rows
 
     offered = {kind: plugins.installed(kind) for kind in get_args(plugins.Kind)}

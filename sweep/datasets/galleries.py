@@ -1,6 +1,5 @@
 """Divide a set into a gallery and probes, and into people to learn on and people to test."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, TypedDict
@@ -18,26 +17,13 @@ from sweep.errors import SpecError, suggest
 from sweep.vision.arrays import BoolArray, IntArray
 from sweep.vision.neighbours import Distance
 
-# When a model learns, further galleries are added as long as the number of comparisons stays within
-# `_ENOUGH_COMPARISONS`.
-_ENOUGH_COMPARISONS, MAX_COMPARISONS, _MOST_GALLERIES = 250_000, 5_000_000, 10
-
-IDENTITY_DIGEST = Variable(
-    "SHA-256 of one image of each of those people", ("person",), ragged=True, optional=True
-)
-#: The variables that `Trial.parts` add to a result.
-TRIAL_VARIABLES = {
-    "probe_image": Variable("the image's path within its set", ("probe",)),
-    "probe_identity": Variable("the image's identity", ("probe",)),
-    **NEAR_COPY_VARIABLES,
-    "learned_identities": Variable("number of people who learned", optional=True),
-    "tested_identities": Variable("number of people who were tested", optional=True),
-    "identity": Variable("the people who learned", ("person",), ragged=True, optional=True),
-    "identity_digest": IDENTITY_DIGEST,
-}
+#: A model may practise with up to this many gallery images of each learning person.
+_MOST_GALLERIES = 10
 
 
 class GalleryParameters(DesignParameters):
+    """The parameters that `load_trial` reads: the gallery, the probes, and the people who learn."""
+
     divides: ClassVar[tuple[str, ...]] = (
         "learn_identities",
         "split",
@@ -78,7 +64,7 @@ class Answers(TypedDict):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One gallery with its probes."""
+    """A gallery of known images, and the probe images that are to be matched to it."""
 
     #: The gallery is the training set, and the probes are the test set.
     split: Split
@@ -89,7 +75,21 @@ class Trial:
     #: The `Answers`, whose key is computed once and shared by all points.
     answers: Keyed
     image_bytes: int
+    #: Parts for the result, which name the probes and the people who learned.
     parts: list[Part]
+
+    #: The declarations of the variables that `parts` give.
+    VARIABLES: ClassVar = {
+        "probe_image": Variable("the image's path within its set", ("probe",)),
+        "probe_identity": Variable("the image's identity", ("probe",)),
+        **NEAR_COPY_VARIABLES,
+        "learned_identities": Variable("number of people who learned", optional=True),
+        "tested_identities": Variable("number of people who were tested", optional=True),
+        "identity": Variable("the people who learned", ("person",), ragged=True, optional=True),
+        "identity_digest": Variable(
+            "SHA-256 of one image of each of those people", ("person",), ragged=True, optional=True
+        ),
+    }
 
     def stored(self, is_copy: Node, context: Context) -> Node:
         """Store which probes are copies.
@@ -100,6 +100,7 @@ class Trial:
 
 
 def load_trial(p: GalleryParameters, context: Context) -> Trial:
+    """Divide each identity's images into a gallery and probes, as `identification` does."""
     if p.split and p.learn_identities is None:
         raise SpecError(f"`split: {p.split}` needs people to learn on. Set `learn_identities`.")
     design = load_design(p, context, load_images(p, context), split=None)
@@ -235,32 +236,3 @@ def _learning_images(images: ImageBlocks, draws: Sequence[Draw], split: int) -> 
         probes += [row + offset for row in sorted(used.intersection(pool.test)) if test]
     rows, reserved = sorted({*gallery, *probes}), [r for draw in draws for r in draw.pool.reserved]
     return Training(rows, rows, (split,), reserved=reserved, gallery=gallery, probes=probes)
-
-
-def practice_trials(images: ImageBlocks, training: Training) -> tuple[IntArray, IntArray, IntArray]:
-    """Build practice trials from the training images, which take turns in the gallery.
-
-    Returns the number of the person in each training image, the galleries (gallery, person), and
-    the probes. The galleries and probes are indices into the training images.
-    """
-    place = {row: index for index, row in enumerate(training.rows)}
-    known = defaultdict[str, list[int]](list)
-    for row in training.rows if training.gallery is None else training.gallery:
-        known[images.entries[row].label].append(place[row])
-    probes = [place[row] for row in (training.rows if training.probes is None else training.probes)]
-    if "" in known or not 2 <= len(known) < len(place) or not probes:
-        raise SpecError(
-            "a bank learns from labelled training images of two or more people or classes, with "
-            "more than one image of some of them. Label the images, or train on more."
-        )
-    if (comparisons := len(known) * len(probes)) > MAX_COMPARISONS:
-        raise SpecError(
-            f"learning a bank would compare {comparisons:,} pairs of images, and the limit is "
-            f"{MAX_COMPARISONS:,}. Learn on fewer people or classes, or on fewer images of each."
-        )
-    longest = min(max(map(len, known.values())), _MOST_GALLERIES)
-    turns = range(min(max(_ENOUGH_COMPARISONS // comparisons, 1), longest))
-    galleries = [[own[turn % len(own)] for own in known.values()] for turn in turns]
-    number = {label: index for index, label in enumerate(known)}
-    people = [number[images.entries[row].label] for row in training.rows]
-    return np.array(people), np.array(galleries), np.array(probes)

@@ -32,14 +32,6 @@ _FEWEST_IMAGES, _MOST_IMAGES, _MOST_PIXELS = 32, 96, 2_500_000
 #: A block whose files are larger than this is stored as resized pixels, which take far less room.
 _MOST_FILE_BYTES = 32 * 2**20
 
-#: What `ImageBlocks.labels` gives.
-IMAGE_VARIABLES = {
-    "image": Variable("the image's path within its set", ("image",)),
-    "label": Variable("the image's class", ("image",)),
-    "condition": Variable("the image's condition", ("image",)),
-    "group": Variable("the image's group, or empty text if it has none", ("image",)),
-}
-
 
 def _as_source(value: Any) -> Any:
     if isinstance(value, os.PathLike | int | float):
@@ -51,6 +43,7 @@ def _as_source(value: Any) -> Any:
 
 
 Source = Annotated[str | InstanceOf[Images], BeforeValidator(_as_source)]
+"""The type of a parameter that names a set of images, as `images` does."""
 
 
 class ImageParameters(Parameters):
@@ -81,7 +74,16 @@ class SubsetParameters(ImageParameters):
 
 @dataclass(frozen=True, eq=False)
 class ImageBlocks:
-    """A set of images as the planner sees it: everything but the pixels."""
+    """A set of images, as `sweep.load_images` gives it: names, sizes, and nodes for the pixels.
+
+    A *row* is an image's place in the set. The pixels are stored in *blocks* of consecutive rows.
+
+    Examples
+    --------
+    >>> images = sweep.load_images(sweep.ImageParameters(images="demo"), sweep.Context())
+    >>> images.common_shape(range(10))
+    (88, 72)
+    """
 
     source: ImageSet
     entries: tuple[Entry, ...]
@@ -102,6 +104,14 @@ class ImageBlocks:
     #: people. Many points of such an experiment read the same rows.
     tested_people: tuple[Entry, ...] = ()
 
+    #: The declarations of the coordinates in `labels`, for an experiment that returns them.
+    VARIABLES: ClassVar = {
+        "image": Variable("the image's path within its set", ("image",)),
+        "label": Variable("the image's class", ("image",)),
+        "condition": Variable("the image's condition", ("image",)),
+        "group": Variable("the image's group, or empty text if it has none", ("image",)),
+    }
+
     def __len__(self) -> int:
         return len(self.entries)
 
@@ -110,6 +120,7 @@ class ImageBlocks:
         return (range(start, stop) for start, stop in pairwise(self.starts))
 
     def pixels(self, rows: Iterable[int]) -> int:
+        """How many pixels these images have in all, for estimates of time and memory."""
         return sum(self.shapes[row][0] * self.shapes[row][1] for row in rows)
 
     def pick(self, rows: Iterable[int] | None = None, blocks: Nodes | None = None) -> Node:
@@ -128,7 +139,17 @@ class ImageBlocks:
         self.common_shape(rows)
         return stacked(self.pick(rows)).costing(0, memory=4 * self.pixels(rows))
 
+    def require_shape(self, rows: Iterable[int], shape: tuple[int, int], remedy: str) -> None:
+        """Refuse any of `rows` that lacks the shape which a model was fitted to."""
+        if (odd := next((row for row in rows if self.shapes[row] != shape), None)) is not None:
+            name, (height, width) = self.entries[odd].name, self.shapes[odd]
+            raise DataError(
+                f"image {name} is {height}×{width}, and this model needs all to be "
+                f"{shape[0]}×{shape[1]}, as the first is. {remedy}"
+            )
+
     def common_shape(self, rows: Iterable[int]) -> tuple[int, int]:
+        """The height and width that these images share. Raises `SpecError` if they differ."""
         examples = {self.shapes[row]: self.entries[row].name for row in rows}
         if len(examples) > 1:
             found = [f"{name} is {h}×{w}" for (h, w), name in examples.items()]
@@ -192,7 +213,7 @@ class ImageBlocks:
         return is_among(self.digests(rows), *seen)
 
     def near_copies(self, train: Sequence[int], test: Sequence[int], is_copy: Node) -> Node:
-        """A part of a result: the `NEAR_COPY_VARIABLES`, from before any perturbation."""
+        """A part of a result: `Split.NEAR_COPY_VARIABLES`, from before any perturbation."""
         places = np.array([*train, *test], np.int32) % len(self.source.entries)
         node = find_near_copies(self.pick(places.tolist(), self._thumbnails), places, is_copy)
         seconds = len(places) * 3e-6 + len(train) * len(test) * 1e-8
@@ -302,6 +323,11 @@ def images_at(
     classes: int | tuple[str, ...] | None = None,
     images_per_class: int | None = None,
 ) -> ImageBlocks:
+    """Load a further set of images, such as the images that a model cuts its dictionary from.
+
+    The arguments are as for the parameters `images`, `height_px`, `skip_bad_images`, `classes` and
+    `images_per_class`. Put the set's `provenance` in the model's `sweep.Fit`.
+    """
     whole = context.once(list_images, context, source, skip_bad)
     chosen = context.once(_subset, whole, classes, images_per_class)
     return context.once(_in_blocks, chosen, whole, height_px, skip_bad)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import filterfalse, islice
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, SubsetParameters, is_among, load_images
+from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
 from sweep.datasets.pools import Conditions, Pool, Pools, deal_groups, pools_of
 from sweep.engine.graph.experiment import (
     Context,
@@ -35,20 +36,12 @@ MAX_TRAINING_IMAGES = 20_000
 MAX_FOLDS = 1000
 
 Stream = tuple[str | int, ...]
-
-#: What `scored_images` gives.
-SPLIT_VARIABLES = {
-    "copies": Variable("test images not scored, as their pixels equal a training image's"),
-    "test_image": Variable(
-        "the test image's place along `image`", ("test",), ragged=True, index=True
-    ),
-    "train_image": Variable(
-        "the training image's place along `image`", ("train",), ragged=True, index=True
-    ),
-}
+"""The name of a random stream, as the arguments of `sweep.rng` that follow the seed."""
 
 
 class DesignParameters(SubsetParameters, TrainingParameters):
+    """The parameters that `load_design` reads: conditions, a reserve, and perturbations."""
+
     divides: ClassVar[tuple[str, ...]] = (
         "images",
         "skip_bad_images",
@@ -120,9 +113,20 @@ class SplitParameters(DesignParameters):
     """Which random division into training and test images. With `folds` it is the fold to test, and
     numbers past the last fold deal the images again."""
 
+    @staticmethod
+    def every_fold(fixed: Mapping[str, Any], context: Context) -> range:
+        """The values of `split: all`. Give it to `sweep.experiment` among the `choices`."""
+        if not isinstance(folds := fixed.get("folds"), int) or not 2 <= folds <= MAX_FOLDS:
+            raise SpecError(f"`split: all` needs `folds`, from 2 to {MAX_FOLDS:,}, under `params`.")
+        return range(folds)
+
 
 class Nest(NamedTuple):
-    """Training sets that are prefixes of `sources` share one dictionary, and one pass of C2."""
+    """Tells a model that training sets of several sizes all start with the same images.
+
+    Each training set is the first part of `sources`. A model may then cut one dictionary from
+    `sources` and match it once, as C2 does, and use a part of the features for each size.
+    """
 
     patches_per_image: int
     sources: tuple[int, ...]
@@ -131,7 +135,13 @@ class Nest(NamedTuple):
 
 
 class Training(NamedTuple):
-    """The only images that a model may learn from."""
+    """The only images that a model may learn from, as rows of the set.
+
+    Examples
+    --------
+    >>> sweep.Training(rows=[0, 1, 10, 11], sources=[0, 1]).sources
+    [0, 1]
+    """
 
     rows: Sequence[int]
     #: The rows to cut patches from: the positives in `detection`, and otherwise all of `rows`.
@@ -150,7 +160,7 @@ class Training(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """The rows drawn from one pool. Training rows are in the order of drawing."""
+    """The training and test rows of one class. Training rows are in the order of drawing."""
 
     train: list[int]
     test: list[int]
@@ -174,6 +184,41 @@ class Split:
     test: list[int]
     stream: Stream = ()
     reserved: tuple[int, ...] = ()
+
+    #: The declarations of the variables that `scored_images` returns.
+    VARIABLES: ClassVar = {
+        "copies": Variable("test images not scored, as their pixels equal a training image's"),
+        "test_image": Variable(
+            "the test image's place along `image`", ("test",), ragged=True, index=True
+        ),
+        "train_image": Variable(
+            "the training image's place along `image`", ("train",), ragged=True, index=True
+        ),
+    }
+    #: The declarations of the variables that `near_copies` gives.
+    NEAR_COPY_VARIABLES: ClassVar = NEAR_COPY_VARIABLES
+
+    @staticmethod
+    def scored_images(rows: IntArray, is_copy: BoolArray) -> dict[str, Any]:
+        """The values of `VARIABLES`. Call it inside a stage, with a split's rows and `is_copy`."""
+        if is_copy.all():
+            raise DataError("every test image is a copy of a training image. Remove the copies.")
+        train, test = np.split(rows.astype(np.int32), [len(rows) - len(is_copy)])
+        return {"copies": is_copy.sum(), "test_image": test[~is_copy], "train_image": train}
+
+    @staticmethod
+    def items(outcomes: str, classes: str) -> Items:
+        """The `sweep.Items` of a score whose result has `VARIABLES` and the images' labels."""
+        return Items(outcomes, "test_image", classes, unit="group", training="train_image")
+
+    @staticmethod
+    def refuse_large_training_set(count: int) -> None:
+        """Refuse so many training images that a classifier's kernel would not fit in memory."""
+        if count > MAX_TRAINING_IMAGES:
+            raise SpecError(
+                f"{count:,} training images is over the limit of {MAX_TRAINING_IMAGES:,}. "
+                "Lower `train_images`."
+            )
 
     @cached_property
     def rows(self) -> list[int]:
@@ -206,6 +251,11 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """Draws training and test images class by class, for an experiment that makes its own `Split`.
+
+    It keeps to the set's fixed split, groups and conditions. Get one from `load_design`.
+    """
+
     #: The set, followed by perturbed copies if the test images are to be perturbed.
     images: ImageBlocks
     pools: Pools
@@ -361,30 +411,6 @@ def split_images(p: SplitParameters, context: Context) -> Split:
     return context.once(_divide, design, p.train_images, p.test_images, p.validation_images)
 
 
-def scored_images(rows: IntArray, is_copy: BoolArray) -> dict[str, Any]:
-    """Compute the `SPLIT_VARIABLES` inside a point's stage.
-
-    `rows` lists the training rows and then the test rows.
-    """
-    if is_copy.all():
-        raise DataError("every test image is a copy of a training image. Remove the copies.")
-    train, test = np.split(rows.astype(np.int32), [len(rows) - len(is_copy)])
-    return {"copies": is_copy.sum(), "test_image": test[~is_copy], "train_image": train}
-
-
-def image_items(outcomes: str, classes: str) -> Items:
-    """Declare a score's items in a result that has the `SPLIT_VARIABLES` and `IMAGE_VARIABLES`."""
-    return Items(outcomes, "test_image", classes, unit="group", training="train_image")
-
-
-def refuse_large_training_set(count: int) -> None:
-    if count > MAX_TRAINING_IMAGES:
-        raise SpecError(
-            f"{count:,} training images is over the limit of {MAX_TRAINING_IMAGES:,}. "
-            "Lower `train_images`."
-        )
-
-
 _amounts = attrgetter(*(each.name for each in fields(Perturbation)))
 
 
@@ -421,6 +447,6 @@ def _divide(design: Design, size: int | None, most: int | None, held_out: int) -
     # Sorting the rows into the set's order means that each stored block is read only once.
     train = sorted(row for draw in scored for row in draw.train)
     test = sorted(row for draw in scored for row in draw.test)
-    refuse_large_training_set(len(train))
+    Split.refuse_large_training_set(len(train))
     reserved = sorted(row for pool in design.pools.values() for row in pool.reserved)
     return Split(design.images, train, test, (design.split or 0,), tuple(reserved))

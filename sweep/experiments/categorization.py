@@ -1,28 +1,28 @@
 """Many classes at once (Serre, Wolf & Poggio 2004, Figure 10)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
-from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
-from sweep.datasets.splits import (
-    MAX_FOLDS,
-    SPLIT_VARIABLES,
-    Split,
+from sweep import (
+    Context,
+    ImageBlocks,
+    Labels,
+    ModelParameters,
+    Part,
     SplitParameters,
-    image_items,
-    scored_images,
+    Variable,
+    classify,
+    experiment,
+    load_features,
+    load_images,
     split_images,
+    stage,
 )
-from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
-from sweep.engine.graph.stages import Cost, stage
-from sweep.errors import SpecError
-from sweep.models.choice import ModelParameters, load_features
-from sweep.models.classifiers import Classifier, classify
+from sweep.for_experiments import Classifier, Split
 from sweep.vision.arrays import BoolArray, IntArray
 from sweep.vision.measures import confusion, mean_class_accuracy
 from sweep.vision.neighbours import Distance
@@ -46,7 +46,7 @@ class CategorizationParameters(ModelParameters, SplitParameters):
     images' RMS distance from their mean; 0.2 is a good start. Null is linear."""
 
 
-_ITEMS = image_items("correct", "label")
+_ITEMS = Split.items("correct", "label")
 VARIABLES = {
     "accuracy": Variable("mean of the classes' accuracies", optional=True, items=_ITEMS),
     "validation_accuracy": Variable("the same, on validation images", optional=True, items=_ITEMS),
@@ -61,23 +61,17 @@ VARIABLES = {
     "prediction": Variable(
         "the place of each test image's predicted class", ("test",), ragged=True, index=True
     ),
-    **SPLIT_VARIABLES,
-    **NEAR_COPY_VARIABLES,
-    **IMAGE_VARIABLES,
+    **Split.VARIABLES,
+    **Split.NEAR_COPY_VARIABLES,
+    **ImageBlocks.VARIABLES,
 }
-
-
-def _every_fold(fixed: Mapping[str, Any], context: Context) -> range:
-    if not isinstance(folds := fixed.get("folds"), int) or not 2 <= folds <= MAX_FOLDS:
-        raise SpecError(f"`split: all` needs `folds`, from 2 to {MAX_FOLDS:,}, under `params`.")
-    return range(folds)
 
 
 @experiment(
     CategorizationParameters,
     VARIABLES,
     headline=["accuracy", "validation_accuracy"],
-    choices={"split": _every_fold},
+    choices={"split": SplitParameters.every_fold},
     figures="sweep.report.experiments.categorization:exhibits",
 )
 def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
@@ -94,7 +88,7 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
         features.is_copy(split),
         "validation_accuracy" if p.validation_images else "accuracy",
     )
-    node.cost = _cost(p, split, len(labels.values["true_class"]), len(features.tables))
+    node.costing(**_cost(p, split, len(labels.values["true_class"]), len(features.tables)))
     return [node, split.near_copies, labels, images.labels, *features.provenance]
 
 
@@ -107,7 +101,7 @@ def categorize(
     is_copy: BoolArray,
     measure: str,
 ) -> dict[str, Any]:
-    scored = scored_images(rows, is_copy)
+    scored = Split.scored_images(rows, is_copy)
     code = {label: place for place, label in enumerate(classes)}
     truth, predicted = (np.array([code[c] for c in each[~is_copy]]) for each in (truth, predicted))
     counts = confusion(truth, predicted, len(classes))
@@ -122,7 +116,7 @@ def categorize(
     }
 
 
-def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -> Cost:
+def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -> dict[str, float]:
     n_train = len(split.train)
     cells, weights = n_train * len(split.rows), n_train * classes
     seconds = 0.01 + cells * parts * 4e-9 + cells * (1.5e-8 if p.kernel_gamma else 0)
@@ -134,7 +128,8 @@ def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -
     }[p.classifier]
     # Classes of unequal size are balanced by five more fits, each to four fifths of the images.
     seconds += fit * (1 if p.train_images or _is_balanced(split) else 4)
-    return Cost(seconds, 8 * classes**2, 28 * cells * parts + 40 * weights + 60 * classes**2)
+    memory = 28 * cells * parts + 40 * weights + 60 * classes**2
+    return {"seconds": seconds, "disk": 8 * classes**2, "memory": memory}
 
 
 def _is_balanced(split: Split) -> bool:

@@ -10,27 +10,33 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import IMAGE_VARIABLES, SubsetParameters, load_images
-from sweep.datasets.near_copies import NEAR_COPY_VARIABLES
-from sweep.datasets.splits import (
-    SPLIT_VARIABLES,
+from sweep import (
+    Context,
+    ImageBlocks,
+    ModelParameters,
+    Nodes,
+    Part,
+    Replicate,
+    Training,
+    Variable,
+    experiment,
+    load_features,
+    load_images,
+    rng,
+    stage,
+)
+from sweep.errors import SpecError
+from sweep.for_experiments import (
     Design,
     DesignParameters,
     Draw,
+    ModelFeatures,
+    Nest,
     Split,
-    image_items,
     load_design,
-    refuse_large_training_set,
-    scored_images,
 )
-from sweep.engine.graph.experiment import Context, Part, Replicate, Variable, experiment
-from sweep.engine.graph.stages import Cost, Nodes, stage
-from sweep.engine.spec.documents import validate
-from sweep.engine.spec.streams import rng
-from sweep.errors import SpecError
-from sweep.models.choice import ModelFeatures, ModelParameters, joined, load_features
+from sweep.for_models import Picks
 from sweep.models.hmax.picks import PICK_VARIABLES
-from sweep.models.interface import Nest, Picks, Training
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.classifiers import detection_scores
 from sweep.vision.measures import equilibrium_accuracy, equilibrium_outcomes, roc_area, roc_outcomes
@@ -90,10 +96,10 @@ class DetectionParameters(ModelParameters, DesignParameters):
 
 
 VARIABLES = {
-    "roc_area": Variable("area under the ROC curve", items=image_items("roc_outcome", "is_target")),
+    "roc_area": Variable("area under the ROC curve", items=Split.items("roc_outcome", "is_target")),
     "equilibrium_accuracy": Variable(
         "accuracy where misses equal false alarms",
-        items=image_items("equilibrium_outcome", "is_target"),
+        items=Split.items("equilibrium_outcome", "is_target"),
     ),
     "roc_outcome": Variable(
         "the test image's pseudo-value of `roc_area`", ("test",), ragged=True, optional=True
@@ -112,18 +118,17 @@ VARIABLES = {
     "is_target": Variable(
         "whether the test image is positive", ("test",), ragged=True, optional=True
     ),
-    **{name: replace(variable, optional=True) for name, variable in SPLIT_VARIABLES.items()},
-    **NEAR_COPY_VARIABLES,
+    **{name: replace(variable, optional=True) for name, variable in Split.VARIABLES.items()},
+    **Split.NEAR_COPY_VARIABLES,
     **PICK_VARIABLES,
-    **IMAGE_VARIABLES,
+    **ImageBlocks.VARIABLES,
 }
 
 
 def _categories(fixed: Mapping[str, Any], context: Context) -> list[str]:
     if "images" not in fixed:
         raise SpecError("`category: all` needs one set of images. Give `images` a single value.")
-    given = {key: value for key, value in fixed.items() if key in SubsetParameters.model_fields}
-    images = load_images(validate(SubsetParameters, given, str), context)
+    images = DetectionParameters.images_of(fixed, context)
     labels = dict.fromkeys(entry.label for entry in images.entries)
     return [label for label in labels if label != str(fixed.get("negatives"))]
 
@@ -156,7 +161,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     def inputs() -> tuple[ModelFeatures, tuple[Any, ...]]:
         nest = _nest(p, context, design, split, sources, negatives)
         found = load_features(p, context, split, Training(split.train, sources, split.stream, nest))
-        tables = Nodes([joined(table.shards) for table in found.tables])
+        tables = Nodes([table.matrix for table in found.tables])
         return found, (tables, found.weights, rows, is_target, found.is_copy(split))
 
     # Every classifier and subset of features shares these.
@@ -166,7 +171,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     subset = p.feature_count and (p.feature_count, p.seed, p.subset)
     setting = {"svm": p.cost, "ridge": p.alpha, "boost": p.rounds}[p.classifier]
     node = detect(*given, subset, p.classifier, setting, p.standardize or p.classifier == "boost")
-    node.cost = _cost(p, features, split)
+    node.costing(**_cost(p, features, split))
     parts: list[Part] = [node, split.near_copies, images.labels, *features.provenance]
     if p.picks and p.classifier == "boost":
         picks = Picks(is_target[: len(split.train)], split.test[0], p.picks, p.rounds)
@@ -193,7 +198,7 @@ def detect(
     setting: float,
     standardize: bool,
 ) -> dict[str, Any]:
-    scored, parts = scored_images(rows, is_copy), list(parts)
+    scored, parts = Split.scored_images(rows, is_copy), list(parts)
     if subset:
         count, seed, number = subset
         edges = np.cumsum([0, *(part.shape[1] for part in parts)])
@@ -289,7 +294,7 @@ def _nest(
     return context.cached((design, p.category, id(negatives), p.test_images, count, most), widest)
 
 
-def _cost(p: DetectionParameters, features: ModelFeatures, split: Split) -> Cost:
+def _cost(p: DetectionParameters, features: ModelFeatures, split: Split) -> dict[str, float]:
     n_train, n_images, every = len(split.train), len(split.rows), features.columns
     columns = min(every, p.feature_count or every)
     seconds, memory = 0.004 + features.seconds, 12 * n_images * every
@@ -297,9 +302,9 @@ def _cost(p: DetectionParameters, features: ModelFeatures, split: Split) -> Cost
         seconds += 7e-10 * p.rounds * n_train * columns
         memory += 20 * n_train * columns
     else:
-        refuse_large_training_set(n_train)
+        Split.refuse_large_training_set(n_train)
         cells = n_train * n_images
         seconds += 1e-8 * n_train * columns + cells * (2e-11 * columns + 1e-7)
         # Both kernels in float64, a product on its way in, and the solver's copy.
         memory += 16 * cells * len(features.tables)
-    return Cost(seconds, 28 * n_images, memory)
+    return {"seconds": seconds, "disk": 28 * n_images, "memory": memory}

@@ -7,16 +7,32 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.folds import Fold, cut_folds, image_groups, jackknife_sets, jackknifed
-from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
-from sweep.datasets.responses import Responses, load_responses
-from sweep.datasets.splits import SPLIT_VARIABLES
-from sweep.engine.graph.experiment import Context, Labels, Part, Replicate, Variable, experiment
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import (
+    Context,
+    ImageBlocks,
+    Labels,
+    ModelParameters,
+    Nodes,
+    Part,
+    Replicate,
+    Training,
+    Variable,
+    experiment,
+    load_features,
+    load_images,
+    stage,
+)
 from sweep.errors import DataError, SpecError
-from sweep.models.baselines import BaselineParameters
-from sweep.models.choice import ModelParameters, load_features
-from sweep.models.interface import Training
+from sweep.for_experiments import (
+    BaselineParameters,
+    Fold,
+    Split,
+    cut_folds,
+    image_groups,
+    jackknife_sets,
+    jackknifed,
+    load_responses,
+)
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.classifiers import kernel_matrices, weighted_sum
 from sweep.vision.encoding import (
@@ -73,8 +89,8 @@ VARIABLES = {
     "alpha": Variable("ridge penalty per feature: geometric mean over folds", ("unit",)),
     "unit": Variable("the unit's name or place in the target", ("unit",)),
     "baseline": Variable("the baseline model", ("baseline",), optional=True),
-    **{key: replace(SPLIT_VARIABLES[key], optional=True) for key in ("train_image", "test_image")},
-    **IMAGE_VARIABLES,
+    **{key: replace(Split.VARIABLES[key], optional=True) for key in ("train_image", "test_image")},
+    **ImageBlocks.VARIABLES,
 }
 
 
@@ -95,7 +111,10 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
     target = context.once(load_responses, p.target, images, context)
     if len(target.rows) > MAX_IMAGES:
         raise SpecError(f"encoding takes up to {MAX_IMAGES:,} images. List fewer in {p.images}.")
-    folds, groups = _folds(p, context, images, target), context.once(image_groups, images.source)
+    folds, groups = (
+        _folds(p, context, images, target.rows),
+        context.once(image_groups, images.source),
+    )
     notes = [target.labels, images.labels]
     units = len(target.labels.values["unit"]) / len(target.shards)
     # A choice needs no interval, so all the images then form one set.
@@ -249,10 +268,10 @@ def _joined(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _folds(
-    p: EncodingParameters, context: Context, images: ImageBlocks, target: Responses
+    p: EncodingParameters, context: Context, images: ImageBlocks, rows: tuple[int, ...]
 ) -> list[Fold]:
     stream = (p.seed,) if p.shuffle_images else None
-    folds = context.once(cut_folds, images.source, target.rows, p.folds, stream)
+    folds = context.once(cut_folds, images.source, rows, p.folds, stream)
     if p.split is not None:
         if p.split >= len(folds):
             raise SpecError(f"split: there are {len(folds)} folds, numbered from 0. Ask for fewer.")

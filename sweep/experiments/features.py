@@ -5,14 +5,11 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from sweep.datasets.image_sets import IMAGE_VARIABLES, load_images
-from sweep.engine.graph.experiment import Context, Part, Variable, experiment
-from sweep.models.choice import ModelParameters
-from sweep.models.dissimilarities import DISSIMILARITY_VARIABLES, Metric
+from sweep import Context, ImageBlocks, ModelParameters, Part, Variable, experiment, load_images
+from sweep.for_experiments import LAYER_VARIABLES, Metric, layer_arrays
 from sweep.models.hmax.best_matches import MATCH_VARIABLES
 from sweep.models.hmax.maps import MAP_VARIABLES, MapLayer
 from sweep.models.hmax.summaries import SUMMARY_VARIABLES
-from sweep.models.layer_arrays import ACTIVATION_VARIABLES, layer_arrays
 
 
 def _listed(value: Any) -> Any:
@@ -60,12 +57,11 @@ class FeatureParameters(ModelParameters):
 
 
 VARIABLES = {
-    **ACTIVATION_VARIABLES,
+    **LAYER_VARIABLES,
     **MATCH_VARIABLES,
     **MAP_VARIABLES,
     **SUMMARY_VARIABLES,
-    **DISSIMILARITY_VARIABLES,
-    **IMAGE_VARIABLES,
+    **ImageBlocks.VARIABLES,
     "file_height": Variable("height before resizing", ("image",), "px"),
     "file_width": Variable("width before resizing", ("image",), "px"),
 }

@@ -7,14 +7,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from sweep.datasets.galleries import Answers, GalleryParameters, load_trial
-from sweep.engine.graph.experiment import Context, Part, Variable, experiment
-from sweep.engine.graph.stages import stage
+from sweep import Context, Model, Part, Variable, experiment, stage
 from sweep.errors import SpecError
 from sweep.experiments import identification
+from sweep.for_experiments import Answers, GalleryParameters, features_of, load_trial
 from sweep.models.banks import Bank, BankParameters
-from sweep.models.choice import features_of
-from sweep.models.interface import Model
 from sweep.models.learned_banks import LearnedBank, LearningParameters, bank_variables
 from sweep.models.operator_files import BANK_VARIABLES
 from sweep.models.pixels import Eigenfaces, Pixels
@@ -60,7 +57,7 @@ def filter_banks(p: FilterBanks, context: Context) -> list[Part]:
     features = features_of(model, context, trial.split, trial.training)
     is_copy = trial.stored(trial.seen.is_copy, context)
     point = recognise(trial.answers, is_copy, *features.tables[0].shards, p.components, p.distance)
-    point.cost = identification.point_cost(trial, features, p.distance)
+    point.costing(**identification.point_cost(trial, features, p.distance))
     parts: list[Part] = [point, *trial.parts, *features.provenance]
     if p.code == "bank" and (learned := features.fits[0].nodes):
         bank = bank_variables(images.stack(trial.training.rows), *learned)

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.galleries import TRIAL_VARIABLES, Answers, GalleryParameters, Trial, load_trial
-from sweep.datasets.splits import SPLIT_VARIABLES, scored_images
-from sweep.engine.graph.experiment import Context, Items, Part, Variable, experiment
-from sweep.engine.graph.stages import Cost, stage
-from sweep.models.choice import ModelFeatures, ModelParameters, load_features
-from sweep.models.classifiers import neighbour_cost
+from sweep import Context, Items, ModelParameters, Part, Variable, experiment, load_features, stage
+from sweep.for_experiments import (
+    Answers,
+    GalleryParameters,
+    ModelFeatures,
+    Split,
+    Trial,
+    load_trial,
+    neighbour_cost,
+)
 from sweep.vision.arrays import BoolArray, FloatArray
 from sweep.vision.neighbours import Distance, nearest_neighbours
 
@@ -30,10 +34,10 @@ VARIABLES = {
     ),
     "chance": Variable("accuracy of guessing"),
     "correct": Variable("whether the image was recognised; NaN if it was no probe", ("probe",)),
-    "copies": SPLIT_VARIABLES["copies"],
+    "copies": Split.VARIABLES["copies"],
     "gallery_images": Variable("number of gallery images"),
     "probe_images": Variable("number of probe images"),
-    **TRIAL_VARIABLES,
+    **Trial.VARIABLES,
 }
 
 
@@ -45,13 +49,14 @@ def identification(p: Identification, context: Context) -> list[Part]:
     is_copy = trial.stored(features.is_copy(trial.seen), context)
     shards = (table.shards for table in features.tables)
     point = identify(trial.answers, is_copy, p.distance, p.standardize, features.weights, *shards)
-    point.cost = point_cost(trial, features, p.distance)
+    point.costing(**point_cost(trial, features, p.distance))
     return [point, *trial.parts, *features.provenance]
 
 
-def point_cost(trial: Trial, features: ModelFeatures, distance: Distance) -> Cost:
+def point_cost(trial: Trial, features: ModelFeatures, distance: Distance) -> dict[str, float]:
     seconds, _, memory = neighbour_cost(features, trial.split, distance)
-    return Cost(seconds, 150 + 4 * len(trial.split.images), memory + trial.image_bytes)
+    disk = 150 + 4 * len(trial.split.images)
+    return {"seconds": seconds, "disk": disk, "memory": memory + trial.image_bytes}
 
 
 @stage(version=1)
@@ -64,7 +69,7 @@ def identify(
     *parts: Sequence[FloatArray],
 ) -> dict[str, Any]:
     gallery, probes, is_probe = answers["gallery"], answers["probes"], answers["is_probe"]
-    scored = scored_images(np.arange(len(gallery) + len(probes)), is_copy)
+    scored = Split.scored_images(np.arange(len(gallery) + len(probes)), is_copy)
     nearest = nearest_neighbours(parts, weights, (len(gallery), len(probes)), distance, standardize)
     correct = gallery[nearest] == probes
     # Outcomes cover the whole set, so that points with different probes share one dimension.

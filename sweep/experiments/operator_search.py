@@ -13,23 +13,27 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from sweep.datasets import identities
-from sweep.datasets.galleries import IDENTITY_DIGEST
-from sweep.datasets.identities import Cohort, Subtracted
-from sweep.datasets.image_sets import ImageBlocks, ImageParameters, load_images
-from sweep.engine.graph.experiment import (
+from sweep import (
     Context,
+    ImageBlocks,
+    ImageParameters,
     Items,
     Labels,
     Mosaic,
+    Node,
+    Nodes,
     Part,
     Replicate,
     Variable,
     experiment,
+    load_images,
+    rng,
+    stage,
 )
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError
+from sweep.experiments import cohorts
+from sweep.experiments.cohorts import Cohort, Subtracted
+from sweep.for_experiments import Trial
 from sweep.images import decode, open_images, resize
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.operators import boxes
@@ -133,7 +137,7 @@ VARIABLES = {
     "held_out_identities": Variable("number of held-out identities"),
     "held_out_note": Variable("why held-out scores are NaN, where they are"),
     "identity": Variable("the searched identities, in order", ("person",), ragged=True),
-    "identity_digest": IDENTITY_DIGEST,
+    "identity_digest": Trial.VARIABLES["identity_digest"],
     "mean_image": Variable("mean searched image under the grid", ("y", "x"), "grey levels"),
 }
 _HEADLINE = "best_aprime", "best_single_aprime", "top_mean_aprime", "held_out_aprime"
@@ -403,19 +407,19 @@ def _differences(block: Subtracted) -> boxes.Differences:
 
 def _cohorts(p: OperatorSearch, context: Context, images: ImageBlocks) -> tuple[Cohort, Cohort]:
     """The searched identities, and two or more to hold out, or else none."""
-    everyone = context.once(identities.eligible, images, p.images_per_identity)
+    everyone = context.once(cohorts.eligible, images, p.images_per_identity)
     if isinstance(p.identities, int):
-        searched = identities.drawn(everyone, p.identities, p.seed, p.draw)
+        searched = cohorts.drawn(everyone, p.identities, p.seed, p.draw)
     elif p.draw:
         raise SpecError("a list of `identities` leaves nothing to `draw`. Give a number instead.")
     else:
-        searched = identities.listed(everyone, p.identities, images)
+        searched = cohorts.listed(everyone, p.identities, images)
     if p.shuffle and not p.rectified:
         raise SpecError(
             "unrectified scores depend on the order of subtraction, so a `shuffle` of the labels "
             "is no null for them. Set `rectified: true`, or sweep `ordering` instead."
         )
-    held_out = context.once(identities.strangers, everyone, searched, images, p.held_out)
+    held_out = context.once(cohorts.strangers, everyone, searched, images, p.held_out)
     if p.ordering:
         searched = searched.reordered(p.seed, p.ordering)
     if p.shuffle:

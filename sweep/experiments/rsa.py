@@ -6,30 +6,34 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sweep.datasets.folds import cut_folds, jackknife_sets, jackknifed
-from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks, load_images
-from sweep.datasets.rdms import load_rdms
-from sweep.engine.graph.experiment import (
+from sweep import (
     Context,
+    ImageBlocks,
     Labels,
     Mosaic,
+    Node,
+    Nodes,
     Part,
     Replicate,
+    Training,
     Variable,
     experiment,
+    load_features,
+    load_images,
+    rng,
+    stage,
 )
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
 from sweep.errors import DataError, SpecError
-from sweep.models.baselines import BaselineParameters, Names
-from sweep.models.choice import ModelFeatures, joined, load_features
-from sweep.models.dissimilarities import (
-    DISSIMILARITY_VARIABLES,
+from sweep.for_experiments import (
+    LAYER_VARIABLES,
+    BaselineParameters,
     Metric,
-    dissimilarities,
-    weighted_strips,
+    Names,
+    cut_folds,
+    jackknife_sets,
+    jackknifed,
+    load_rdms,
 )
-from sweep.models.interface import Training
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.jackknife import kept_images, pseudo_values
 from sweep.vision.rsa import Method, noise_ceiling, similarities
@@ -78,8 +82,8 @@ VARIABLES = {
     "target_dissimilarity": Variable("the mean of the subjects' RDMs", ("image", "other_image")),
     "subject": Variable("the subject's name or place in the target", ("subject",)),
     "baseline": Variable("the baseline model", ("baseline",), optional=True),
-    "other_image": DISSIMILARITY_VARIABLES["other_image"],
-    **IMAGE_VARIABLES,
+    "other_image": LAYER_VARIABLES["other_image"],
+    **ImageBlocks.VARIABLES,
 }
 
 
@@ -110,7 +114,7 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
         model = p if name is None else p.other_model(name, key, context)
         features = load_features(model, context, images, training)
         notes.extend(features.provenance)
-        return _model_rdm(features, count, p.metric)
+        return features.rdm(count, p.metric)
 
     given = [context.once(load_rdms, name, images, context) for name in p.control_rdms]
     controls = [rdm(name, "control_models") for name in p.control_models]
@@ -138,15 +142,6 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
         node = baseline_rdm_scores(others, *data, sets)
         parts += [node.costing(seconds * len(others), memory=memory), Labels(baseline=p.baselines)]
     return [*parts, *notes, *(each.provenance for each in given)]
-
-
-@stage(version=2)
-def model_rdm(features: FloatArray, metric: Metric) -> FloatArray:
-    if (features == features[0]).all():
-        # Rounding could leave these distances unequal, and their ranks would then be scored.
-        return np.zeros((len(features),) * 2, np.float32)
-    rdm: FloatArray = dissimilarities.function([features], 0, features.shape[1], metric)
-    return rdm
 
 
 @stage(version=1)
@@ -221,21 +216,6 @@ def _pairs(squares: Sequence[FloatArray], rows: Sequence[int]) -> FloatArray:
     """The pairs among `rows`, as (rdm, pair), of some square RDMs or stacks of them."""
     first, second = np.take(rows, np.triu_indices(len(rows), 1))
     return np.vstack([np.empty((0, len(first))), *(each[..., first, second] for each in squares)])
-
-
-def _model_rdm(features: ModelFeatures, count: int, metric: Metric) -> Node:
-    """That of a combination is the weighted mean of its parts' RDMs."""
-    if len(features.tables) > 1 and metric == "euclidean":
-        raise SpecError("metric: a combination's parts differ in scale. Use `cosine`.")
-    parts = Nodes(
-        model_rdm(joined(table.shards), metric).costing(
-            table.seconds + count * table.columns * (4e-9 + 1e-10 * count),
-            disk=4 * count**2,
-            memory=count * (20 * table.columns + 40 * count),
-        )
-        for table in features.tables
-    )
-    return weighted_strips(parts, features.weights)
 
 
 def _other_image(images: ImageBlocks) -> Labels:

@@ -10,11 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks, load_images
-from sweep.engine.graph.experiment import Context, Items, Labels, Part, Variable, experiment
-from sweep.engine.graph.stages import Keyed, content_key, stage
+from sweep import (
+    Context,
+    ImageBlocks,
+    Items,
+    Keyed,
+    Labels,
+    ModelParameters,
+    Part,
+    Variable,
+    content_key,
+    experiment,
+    load_features,
+    load_images,
+    stage,
+)
 from sweep.errors import SpecError, suggest
-from sweep.models.choice import ModelParameters, load_features
 from sweep.vision import recognition
 from sweep.vision.arrays import FloatArray, IntArray
 

@@ -2,8 +2,7 @@
 
 from typing import Any, Literal
 
-from sweep.engine.graph.experiment import Context, Labels, Part, Variable, experiment
-from sweep.engine.graph.stages import stage
+from sweep import Context, Labels, Part, Variable, experiment, stage
 from sweep.models.hmax.filters import FilterParameters
 from sweep.vision.hmax import tuning as physiology
 from sweep.vision.hmax.gabor import Filters

@@ -1,1 +1,1 @@
-"""Models turn images into features."""
+"""The built-in models. They use only the public interface, as a plug-in would."""

@@ -9,12 +9,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, Parameters, Replicate
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
+from sweep import (
+    Context,
+    Fit,
+    ImageBlocks,
+    Node,
+    Nodes,
+    Parameters,
+    Replicate,
+    Table,
+    Training,
+    rng,
+    stage,
+)
 from sweep.errors import SpecError
-from sweep.models.interface import Fit, OneSizeModel, Table, Training
+from sweep.for_models import OneSizeModel
 from sweep.models.operator_files import SETTINGS, OperatorFile, read_operators
 from sweep.vision.arrays import FloatArray
 from sweep.vision.operators.boxes import box_responses

@@ -7,22 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.datasets.picked_items import mapped
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
+from sweep import Context, Fit, ImageBlocks, Model, Node, Nodes, Table, Training, rng, stage
 from sweep.errors import SpecError
-from sweep.models.interface import (
-    Fit,
-    Model,
-    Stream,
-    Table,
-    Training,
-    matrix,
-    required,
-    split_table,
-)
+from sweep.for_models import Stream, mapped, matrix
 from sweep.vision.arrays import FloatArray
 
 Side = Annotated[int, Field(ge=2, le=1000)]
@@ -35,7 +22,7 @@ class Sift(Model):
     """How many descriptors, at most, to take from the training images."""
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
-        training = required(training, "sift")
+        training = self.require_training(training, "sift")
         described = images.pick(training.sources, context.once(_sift_blocks, images))
         return Fit((sift_references(described, self.references, (self.seed, *training.stream)),))
 
@@ -55,7 +42,7 @@ class Fragments(Model):
     """The least and greatest side of a fragment."""
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
-        training, (least, most) = required(training, "fragments"), self.fragment_px
+        training, (least, most) = self.require_training(training, "fragments"), self.fragment_px
         if not least <= min(most, max(min(images.shapes[row]) for row in training.sources)):
             raise SpecError(
                 f"fragment_px: no side from {least} to {most} fits the training images. "
@@ -75,7 +62,7 @@ class Fragments(Model):
                 3e-9 * images.pixels(block) * count, disk=4 * len(block) * count, memory=4e4 * count
             )
 
-        return Table(split_table(rows, match), count)
+        return Table.in_blocks(rows, match, count)
 
 
 class Grey(Model):

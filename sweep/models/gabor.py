@@ -6,11 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import Context, Fit, ImageBlocks, Model, Nodes, Table, stage
+from sweep.for_models import matrix
 from sweep.models.hmax.filters import even_angles
-from sweep.models.interface import Fit, Model, Table, matrix
 from sweep.vision.arrays import FloatArray
 
 Wavelength = Annotated[float, Field(gt=2, le=500)]

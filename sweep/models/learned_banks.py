@@ -7,6 +7,7 @@ it runs the selection by itself to name finalists, and a last task runs it again
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -17,12 +18,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.galleries import practice_trials
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
+from sweep import Context, Fit, ImageBlocks, Node, Nodes, Table, Training, rng, stage
 from sweep.errors import SpecError
+from sweep.for_models import OneSizeModel
 from sweep.models.banks import (
     BankParameters,
     Order,
@@ -34,7 +32,6 @@ from sweep.models.banks import (
     draw,
     respond,
 )
-from sweep.models.interface import Fit, OneSizeModel, Table, Training, required_people
 from sweep.models.operator_files import SETTINGS
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.neighbours import Distance
@@ -44,6 +41,8 @@ if TYPE_CHECKING:
     from sweep.vision.operators.selection import Lineups
 
 SHARD, FINALISTS, MAX_FORWARD = 2500, 50, 1000
+# Practice uses further galleries while the pairs of images number at most `_ENOUGH_COMPARISONS`.
+_ENOUGH_COMPARISONS, _MOST_COMPARISONS, _MOST_GALLERIES = 250_000, 5_000_000, 10
 
 Selection = Literal["random", "top", "forward"]
 
@@ -98,10 +97,8 @@ class LearnedBank(LearningParameters, OneSizeModel):
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
         if self.operators:
             raise SpecError("`operators` fixes a bank. Remove it, or use `features: bank`.")
-        training, sized = (
-            required_people(training, "learned_bank"),
-            super().fit(context, images, training),
-        )
+        training = self.require_training(training, "learned_bank", other_people=True)
+        sized = super().fit(context, images, training)
         shape = self.fitted_shape(images, training.rows, sized)
         return sized._replace(nodes=(_chosen(self, context, images, training, shape),))
 
@@ -122,7 +119,7 @@ def _chosen(
 ) -> Node:
     """A block whose value is the `Recipe` of the chosen operators."""
     stack, distance = blocks.stack(training.rows), p.selection_distance
-    people, galleries, probes = practice_trials(blocks, training)
+    people, galleries, probes = _practice_trials(blocks, training)
     size, is_forward = p.size(context), p.selection == "forward"
     if size > (most := min(p.pool_size, MAX_FORWARD) if is_forward else p.pool_size):
         raise SpecError(
@@ -184,6 +181,37 @@ def _families(
             "Change `pool_sigmas` or `pool_separations`."
         )
     return families
+
+
+def _practice_trials(
+    images: ImageBlocks, training: Training
+) -> tuple[IntArray, IntArray, IntArray]:
+    """Build practice trials from the training images, which take turns in the gallery.
+
+    Returns the number of the person in each training image, the galleries (gallery, person), and
+    the probes. The galleries and probes are indices into the training images.
+    """
+    place = {row: index for index, row in enumerate(training.rows)}
+    known = defaultdict[str, list[int]](list)
+    for row in training.rows if training.gallery is None else training.gallery:
+        known[images.entries[row].label].append(place[row])
+    probes = [place[row] for row in (training.rows if training.probes is None else training.probes)]
+    if "" in known or not 2 <= len(known) < len(place) or not probes:
+        raise SpecError(
+            "a bank learns from labelled training images of two or more people or classes, with "
+            "more than one image of some of them. Label the images, or train on more."
+        )
+    if (comparisons := len(known) * len(probes)) > _MOST_COMPARISONS:
+        raise SpecError(
+            f"learning a bank would compare {comparisons:,} pairs of images, and the limit is "
+            f"{_MOST_COMPARISONS:,}. Learn on fewer people or classes, or on fewer images of each."
+        )
+    longest = min(max(map(len, known.values())), _MOST_GALLERIES)
+    turns = range(min(max(_ENOUGH_COMPARISONS // comparisons, 1), longest))
+    galleries = [[own[turn % len(own)] for own in known.values()] for turn in turns]
+    number = {label: index for index, label in enumerate(known)}
+    people = [number[images.entries[row].label] for row in training.rows]
+    return np.array(people), np.array(galleries), np.array(probes)
 
 
 @stage(version=1)

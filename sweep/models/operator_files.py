@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.graph.experiment import Labels, Variable
-from sweep.engine.graph.keys import content_key
+from sweep import Labels, Variable, content_key
 from sweep.errors import DataError, SpecError
-from sweep.images import Entry
-from sweep.images.limits import MAX_ARRAY_BYTES
+from sweep.images import MAX_ARRAY_BYTES, Entry
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import Context, Fit, ImageBlocks, Nodes, Table, Training, stage
 from sweep.errors import SpecError
-from sweep.models.interface import Fit, OneSizeModel, Table, Training, required_people
+from sweep.for_models import OneSizeModel
 from sweep.vision import recognition
 from sweep.vision.arrays import FloatArray
 
@@ -44,10 +42,8 @@ class Eigenfaces(Pixels):
     """How many components to keep. N training images give at most N − 1."""
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
-        rows, sized = (
-            required_people(training, "eigenfaces").rows,
-            super().fit(context, images, training),
-        )
+        rows = self.require_training(training, "eigenfaces", other_people=True).rows
+        sized = super().fit(context, images, training)
         pixels = super().transform(context, images, rows, sized)
         stored = math.ceil(self.components / _STORED_COMPONENTS) * _STORED_COMPONENTS
         axes = principal_axes(*pixels.shards, stored).costing(

@@ -15,7 +15,7 @@ from sweep.datasets.rows import imported_array
 from sweep.engine.graph.stages import walk
 from sweep.errors import SpecError
 from sweep.images import open_images
-from sweep.models.interface import Fit, Table
+from sweep.modelling.interface import Fit, Table
 from sweep.report.experiments import encoding, rsa
 from sweep.report.figures import house_style
 from sweep.results.groups import open_groups

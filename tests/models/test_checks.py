@@ -8,8 +8,8 @@ import pytest
 
 import sweep
 from sweep.errors import ModelChangedError, RunError, SpecError
-from sweep.models import checks
-from sweep.models.checks import has_changed
+from sweep.modelling import checks
+from sweep.modelling.checks import has_changed
 from sweep.transformers import Features
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 12, 12), np.uint8)

@@ -8,8 +8,8 @@ from sweep.engine.graph.stages import walk
 from sweep.engine.runtime.evaluate import compute, from_store
 from sweep.engine.spec.documents import read_yaml
 from sweep.errors import SpecError
+from sweep.modelling.named import NAMED
 from sweep.models.hmax.family import Hmax, cosine_c2, cosine_dictionary
-from sweep.models.named import NAMED
 
 TINY = {"features": "hmax", "classes": 3, "image_sizes_px": [32], "patches": 8, "train_images": 3}
 

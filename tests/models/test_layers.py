@@ -211,7 +211,7 @@ def test_rdms_say_which_layer_of_the_axis_they_are(run_here):
         (lambda image: {"a/b": image}, {}, "cannot be named 'a/b'"),
         (lambda image: {str(image[0, 0]): image}, {}, "gives other layers for"),
         (lambda image: {"a": image * np.nan, "b": image}, {}, "in the layer a"),
-        (lambda image, layer="top": three(image), {}, "takes `layer` and also returns a dict"),
+        (lambda image, layer="top": three(image), {}, "takes `layer` for itself"),
         (sweep.model(lambda image: image[0], columns=["a", "b"]), {}, "12 features, and its"),
         (sweep.model(lambda image: image[0, :2], columns=["a", "a"]), {}, "the same name"),
         (sweep.model(batch=4)(lambda images: {"a": images[0]}), {}, "12 rows for 1 images"),
@@ -225,3 +225,24 @@ def test_mistakes_are_explained(model, params, message):
 def test_a_function_may_still_take_layer_as_its_own_argument():
     found = activation(lambda image, layer=0: image[layer], layer=3)
     np.testing.assert_array_equal(found, PIXELS[:, 3])
+
+
+def test_an_experiment_may_have_its_own_parameter_named_layer():
+    class Settings(sweep.ModelParameters):
+        layer: int = 0
+
+    @sweep.experiment(Settings)
+    def column(p, context):
+        features = sweep.load_features(p, context, sweep.load_images(p, context))
+        return sweep.stage()(lambda x, i: {"value": x[0, i]})(features.matrix, p.layer)
+
+    def value(model, **params):
+        return sweep.evaluate(column, images=IMAGES, features=model, **AS_IS, **params).value
+
+    assert value(lambda image: image[0], layer=3) == PIXELS[0, 0, 3]
+    c1 = sweep.features(IMAGES, features="c1", layers="activation", **AS_IS, **SMALL_HMAX)
+    assert value("c1", layer=3, **SMALL_HMAX) == c1.activation[0, 3]
+    with pytest.raises(SpecError, match="takes `layer` for itself"):
+        value(lambda image: {"top": image[0], "left": image[:, 0]}, layer=1)
+    with pytest.raises(SpecError, match=r"both the experiment and .* have this parameter"):
+        value(lambda image, layer=0: image[layer], layer=1)

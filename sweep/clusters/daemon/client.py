@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _STOP_SECONDS = 30
 #: Workers will need whichever modules of these packages the plan has imported.
-_STAGE_PACKAGES = "sweep.experiments.", "sweep.models."
+_STAGE_PACKAGES = "sweep.experiments.", "sweep.models.", "sweep.modelling."
 
 Answer = TypeVar("Answer")
 

@@ -300,8 +300,8 @@ class Labels:
         self.key = content_key(self.keys, self.provenance)
 
 
-#: A `Node` here is a point stage: it returns a dict of the point's variables.
 Part = Node | Mosaic | Labels
+"""An item in the list that an experiment returns. A node's value must be a dict of variables."""
 
 
 @dataclass(eq=False)
@@ -358,9 +358,9 @@ LASTING: set[Callable[..., Any]] = set()
 
 
 def lasting(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a function for `Context.once` that reads no file, and adds nothing to `inputs`.
+    """Let `context.once` keep a function's result from one call of `sweep.evaluate` to the next.
 
-    Its return value may then be kept from one call of `sweep.evaluate` to the next.
+    This only saves time. The function must read no file, and add nothing to `context.inputs`.
     """
     LASTING.add(function)
     return function

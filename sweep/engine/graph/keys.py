@@ -52,7 +52,17 @@ class UnkeyableError(SpecError):
 
 @dataclass(frozen=True, slots=True)
 class Keyed:
-    """An argument that enters the key as `identity`, such as a file by its digest."""
+    """An argument of a stage that arrives as `value`, while the node's key covers only `identity`.
+
+    Use it to hash a large argument once for many points. Equal identities must mean equal values.
+
+    Examples
+    --------
+    >>> weights, total = np.ones(1000), sweep.stage()(lambda weights: weights.sum())
+    >>> keyed = sweep.Keyed(weights, sweep.content_key(weights))
+    >>> total(keyed).key == total(keyed).key
+    True
+    """
 
     value: Any
     identity: Any
@@ -62,7 +72,13 @@ class Keyed:
 
 
 def content_key(*values: Any) -> str:
-    """The plain key of values that have one, and otherwise their exact key."""
+    """A digest of the content of some values, which is the same in every process.
+
+    Examples
+    --------
+    >>> sweep.content_key(np.arange(3)) == sweep.content_key(np.arange(3))
+    True
+    """
     return plain_key(values) or exact_key(values)
 
 
@@ -89,11 +105,16 @@ def code_key(code: Any) -> str:
 
 def package_key(function: Any) -> str | None:
     """The digest of the installed package that defines a function, if a package does."""
+    return _once(files_key, package) if (package := package_of(function)) else None
+
+
+def package_of(function: Any) -> ModuleType | None:
+    """The installed package, other than rfsweep, that defines a function."""
     name = str(getattr(function, "__module__", None)).partition(".")[0]
     package = sys.modules.get(name)
     if not package or is_ours(name) or name in sys.stdlib_module_names or is_users_module(package):
         return None
-    return _once(_files_key, package)
+    return package
 
 
 def _once(key: Callable[[Any], str], code: Any) -> str:
@@ -107,7 +128,8 @@ def _code_key(code: Any) -> str:
     return _Walk(is_code=True).key(code)
 
 
-def _files_key(package: ModuleType) -> str:
+def files_key(package: ModuleType) -> str:
+    """The digest of all of a package's `.py` files."""
     folders = getattr(package, "__path__", ())
     files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
     if not folders and package.__file__:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -54,6 +54,15 @@ class MosaicGroup:
         if isinstance(mosaic, GroupedMosaic):
             return mosaic.group, mosaic.number
         return cls({}, mosaic.tiles, [tuple(mosaic.shape)], mosaic.dtype), 0
+
+    def kept_as_maps(self) -> MosaicGroup:
+        """The same group, whose stored tiles are kept as a zarr group for `sweep.maps` to read."""
+        tiles = Nodes(MapBlock.of(tile) if tile.is_stored else tile for tile in self.tiles)
+        maps = replace(self, tiles=tiles)
+        for tile in tiles:
+            if isinstance(tile, MapBlock):
+                tile.maps = maps
+        return maps
 
     @cached_property
     def mosaics(self) -> list[Mosaic]:

@@ -45,7 +45,7 @@ class Stage:
         self.is_stored = kind in ("stored", "imported", "decoded")
         #: Whether it reads the user's files. Such stages run before all others.
         self.is_input = kind in ("imported", "decoded")
-        self._named = named = function.func if isinstance(function, partial) else function
+        self.named_function = named = function.func if isinstance(function, partial) else function
         # The name is that of a folder in the store, so `<lambda>` loses its brackets.
         self.name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
 
@@ -86,7 +86,7 @@ class Stage:
     def __keyed_by__(self) -> Any:
         if self.is_built_in:
             return self.name, self.version, self.kind, None
-        return self.name, self.version, self.kind, self.function, package_key(self._named)
+        return self.name, self.version, self.kind, self.function, package_key(self.named_function)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Ours are found by name on a worker; a user's travel with their code.
@@ -143,7 +143,14 @@ def _refuse_nested(source: Node | Nodes) -> NoReturn:
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One call of a stage. Nodes with equal keys have equal values."""
+    """One call of a stage, which stands for its value. Nodes with equal keys have equal values.
+
+    Examples
+    --------
+    >>> square = sweep.stage()(lambda x: x * x)
+    >>> square(3).costing(0.5, memory=1e6).key == square(3).key
+    True
+    """
 
     stage: Stage
     args: tuple[Any, ...] = field(repr=False)

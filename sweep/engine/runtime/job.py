@@ -8,9 +8,11 @@ import pickle
 import platform
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from importlib import import_module
 from importlib.metadata import version
 
 from sweep.engine.graph.gc_pause import gc_paused
+from sweep.engine.graph.keys import files_key, package_of
 from sweep.engine.graph.missing_work import GRAPHS, all_nodes, graph_of
 from sweep.engine.graph.stages import Node, check_unchanged
 from sweep.engine.graph.sweeps import Sweep
@@ -22,6 +24,9 @@ from sweep.errors import ClusterError, DamageError, SpecError
 #: What machines must agree on, and a result records.
 _PACKAGES = ["rfsweep", "numpy", "numba", "scipy", "scikit-learn", "zarr", "distributed"]
 _PACKAGES += ["pillow"]
+
+# It is cached, because a process keeps running the code that it imported, even after an upgrade.
+_imported_files_key = cache(files_key)
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,14 @@ class JobRef:
         if not step:
             check_unchanged(node for graph in graphs for node in graph.user_nodes)
         stages = [(stage, stage.version) for stage in set().union(*(g.stages for g in graphs))]
+        modules = {package_of(stage.named_function) for stage, _ in stages}
+        packages = {module.__name__: files_key(module) for module in modules if module}
         # A search holds all that it takes to plan more points, which only the driver does.
         bare = [replace(s, search=None) if s.search else s for s in job.sweeps]
         searches = [sweep.search if not step else None for sweep in job.sweeps]
         try:
             with gc_paused():
-                data = shipping.dumps((bare, graphs, stages), searches)
+                data = shipping.dumps((bare, graphs, stages, packages), searches)
         except (TypeError, pickle.PicklingError) as error:
             raise SpecError(
                 f"the sweep cannot be sent to workers: {error}. Make that object inside the "
@@ -96,7 +103,8 @@ class JobRef:
         pickles = pickle.Unpickler(io.BytesIO(self.admit(who)))
         try:
             with gc_paused():
-                sweeps, graphs, stages = pickles.load()
+                sweeps, graphs, stages, packages = pickles.load()
+                here = {name: _imported_files_key(import_module(name)) for name in packages}
                 if to_drive:
                     pairs = zip(sweeps, pickles.load(), strict=True)
                     sweeps = [replace(s, search=own) if own else s for s, own in pairs]
@@ -105,6 +113,13 @@ class JobRef:
         for stage, theirs in stages:
             if stage.version != theirs:
                 raise ClusterError(f"{who} has another version of the stage {stage.name}. {remedy}")
+        # A stage's key covers the submitter's copy of its package, but the stage runs this copy.
+        for name, digest in packages.items():
+            if here[name] != digest:
+                raise ClusterError(
+                    f"{who} has another release of the package {name} than the submitter has. "
+                    "Install the same release on every machine, and restart the cluster."
+                )
         GRAPHS.update(zip(sweeps, graphs, strict=True))
         return Job(sweeps)
 

@@ -4,14 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, Labels, Mosaic, Part, Variable
-from sweep.engine.graph.mosaics import MosaicGroup
-from sweep.engine.graph.stages import Node, Nodes, stage
+from sweep import Context, ImageBlocks, Labels, Mosaic, Node, Nodes, Part, Variable, stage
+from sweep.for_models import MosaicGroup, ShapedLayer, Wanted
 from sweep.models.hmax.dictionaries import Dictionary, Groups
 from sweep.models.hmax.maps import geometry, image_sizes, unit_centres
 from sweep.models.hmax.matching import Curve, Pooling, c2_of_all
-from sweep.models.interface import ShapedLayer, Wanted
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.gabor import Filters
 

@@ -39,15 +39,5 @@ def s1_summaries(filters: Filters, pixels: Sequence[int]) -> Estimate:
     return s1(filters, sum(pixels)) | {"disk": disk, "memory": memory}
 
 
-def dissimilarities(rows: float, images: int, length: int) -> Estimate:
-    """From `rows` images to all, with `length` values each."""
-    seconds = images * length * (4e-9 + 1e-10 * rows)
-    return {
-        "seconds": seconds,
-        "disk": 4 * rows * images,
-        "memory": rows * (40 * length + 8 * images),
-    }
-
-
 def _depth(filters: Filters) -> int:
     return len(filters.sizes_px) * len(filters.orientations_deg)

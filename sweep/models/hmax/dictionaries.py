@@ -10,16 +10,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
-from sweep.datasets.image_sets import ImageBlocks, Source, images_at
-from sweep.datasets.picked_items import in_block_order
-from sweep.engine.graph.experiment import Context, Labels, Replicate
-from sweep.engine.graph.stages import Keyed, Node, content_key, stage
-from sweep.engine.spec.streams import rng
+from sweep import Context, ImageBlocks, Keyed, Labels, Node, Replicate, content_key, rng, stage
 from sweep.errors import SpecError
+from sweep.for_models import Source, Stream, images_at, in_block_order
 from sweep.images import read_patches
 from sweep.models.hmax.filters import C1Parameters
 from sweep.models.hmax.layers import c1_blocks
-from sweep.models.interface import Stream
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.dictionary import cut_patches, draw_origins
 from sweep.vision.hmax.gabor import Filters

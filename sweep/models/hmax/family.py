@@ -7,22 +7,22 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sweep.datasets.image_sets import ImageBlocks, Source, images_at
-from sweep.engine.graph.experiment import Context, Replicate
-from sweep.engine.graph.stages import Node, Nodes, stage
-from sweep.engine.spec.streams import rng
-from sweep.errors import SpecError
-from sweep.models.hmax.standard import refuse_overlap
-from sweep.models.interface import (
+from sweep import (
+    Context,
     Fit,
+    ImageBlocks,
     Model,
-    Stream,
+    Node,
+    Nodes,
+    Replicate,
     Table,
     Training,
-    matrix,
-    required,
-    split_table,
+    rng,
+    stage,
 )
+from sweep.errors import SpecError
+from sweep.for_models import Source, Stream, images_at, matrix
+from sweep.models.hmax.standard import refuse_overlap
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.cosine import Dictionary, Matching
 from sweep.vision.hmax.pyramid import Pyramid
@@ -117,7 +117,7 @@ class Hmax(Model):
                 seen = [context.once(ImageBlocks.digests, sources, every)]
             node = self._dictionary(self.view(context, sources), every)
             return Fit((node,), provenance=(sources.provenance,), seen=tuple(seen))
-        training = required(training, f"hmax with `dictionary: {self.dictionary}`")
+        training = self.require_training(training, f"hmax with `dictionary: {self.dictionary}`")
         if self.dictionary == "specific":
             return Fit((self._dictionary(images, training.sources, training.stream),))
         if not training.reserved:
@@ -139,7 +139,7 @@ class Hmax(Model):
             return node.costing(seconds * len(block), disk=size, memory=self._memory + 3 * size)
 
         if self.dictionary == "specific":
-            return Table(split_table(rows, features), columns)
+            return Table.in_blocks(rows, features, columns)
         blocks = context.cached(
             (images, self, fit.nodes[0].key), lambda: Nodes(map(features, images.spans()))
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sweep.engine.graph.experiment import Parameters
+from sweep import Parameters
 from sweep.errors import SpecError
 from sweep.vision.hmax.gabor import Filters
 

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, lasting
-from sweep.engine.graph.mosaics import MosaicGroup
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import Context, ImageBlocks, Nodes, stage
+from sweep.for_models import MosaicGroup, lasting
 from sweep.models.hmax import costs
 from sweep.models.hmax.filters import GpuFilters, require_torch
 from sweep.models.hmax.maps import MapLayer, as_maps

@@ -6,10 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from sweep.datasets.image_sets import IMAGE_VARIABLES, ImageBlocks
-from sweep.engine.graph.experiment import Context, Labels, Variable
-from sweep.engine.graph.mosaics import MapBlock, MosaicGroup
-from sweep.engine.graph.stages import Node, Nodes
+from sweep import Context, ImageBlocks, Labels, Node, Nodes, Variable
+from sweep.for_models import MosaicGroup
 from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.gabor import Filters
 
@@ -32,7 +30,7 @@ MAP_VARIABLES = {
 }
 _VARIABLES = {
     **MAP_VARIABLES,
-    **IMAGE_VARIABLES,
+    **ImageBlocks.VARIABLES,
     "perturbed": Variable("whether this is the perturbed copy of the image", ("image",)),
 }
 
@@ -90,17 +88,12 @@ def as_maps(
             [(depth, *band) for band in filters.c1_shapes(*size)]
             for size in context.once(_sizes, images)
         )
-    tiles = Nodes(MapBlock.of(block) if block.is_stored else block for block in blocks)
     shapes = [(len(images), *shape) for shape in largest]
     labels = [context.once(_rows, images), geometry(layer, filters)]
     about = _description(images, filters, layer)
-    maps = MosaicGroup(
-        variables, tiles, shapes, "float32", starts, usual, about, labels, _VARIABLES
-    )
-    for tile in tiles:
-        if isinstance(tile, MapBlock):
-            tile.maps = maps
-    return maps
+    return MosaicGroup(
+        variables, Nodes(blocks), shapes, "float32", starts, usual, about, labels, _VARIABLES
+    ).kept_as_maps()
 
 
 def _sizes(images: ImageBlocks) -> tuple[tuple[int, int], tuple[int, int]]:

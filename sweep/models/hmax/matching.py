@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import Context, ImageBlocks, Nodes, stage
 from sweep.models.hmax import costs
 from sweep.models.hmax.dictionaries import Dictionary, Groups
 from sweep.models.hmax.filters import GpuFilters, require_torch

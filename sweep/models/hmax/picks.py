@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, Variable
-from sweep.engine.graph.stages import Node, stage
+from sweep import Context, Fit, ImageBlocks, Node, Table, Variable, stage
+from sweep.for_models import Picks
 from sweep.models.hmax.dictionaries import Groups
 from sweep.models.hmax.layers import c1_blocks
-from sweep.models.interface import Fit, Picks, Table
 from sweep.vision.arrays import BoolArray, FloatArray
 from sweep.vision.hmax.gabor import Filters
 

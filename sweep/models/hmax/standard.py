@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from sweep.datasets.image_sets import ImageBlocks, locate, pick
-from sweep.datasets.picked_items import mapped
-from sweep.engine.graph.experiment import Context, Part
-from sweep.engine.graph.stages import Node, Nodes, stage
+from sweep import Context, Fit, ImageBlocks, Model, Node, Nodes, Part, Table, Training, stage
 from sweep.errors import SpecError
+from sweep.for_models import OneSizeModel, Picks, RowBlocks, ShapedLayer, Wanted, mapped, matrix
 from sweep.models.hmax.best_matches import shaped_c2
 from sweep.models.hmax.dictionaries import (
     Dictionary,
@@ -28,21 +27,6 @@ from sweep.models.hmax.maps import MapLayer, geometry, image_sizes
 from sweep.models.hmax.matching import REGIONS, Curve, c2_blocks, c2_of_all
 from sweep.models.hmax.picks import first_picks
 from sweep.models.hmax.summaries import summaries
-from sweep.models.interface import (
-    Fit,
-    Model,
-    OneSizeModel,
-    Picks,
-    ShapedLayer,
-    Table,
-    Training,
-    Wanted,
-    fitted_shape,
-    in_blocks,
-    matrix,
-    required,
-    rows_of,
-)
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.gabor import Filters
 
@@ -110,7 +94,7 @@ class C2(PatchParameters, Model):
             )
             nested = nest.rows, len(training.sources), len(nest.sources)
         else:
-            training = required(training, "c2 with `dictionary: specific`")
+            training = self.require_training(training, "c2 with `dictionary: specific`")
             found = specific_dictionary(self, context, images, training.sources, training.stream)
         info = {"groups": found.groups, "nested": nested}
         return Fit((found.node,), info, (found.provenance,), tuple(seen))
@@ -119,14 +103,16 @@ class C2(PatchParameters, Model):
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
     ) -> Table:
         if self.layer != "c2":
-            fitted_shape(images, rows, fit, "Use `features: c1`, which takes a `width_px`.")
+            images.require_shape(
+                rows, tuple(fit.info), "Use `features: c1`, which takes a `width_px`."
+            )
             return _map_table(context, images, rows, self.filters, self.layer, 1.0)
         groups, nested = tuple(map(tuple, fit.info["groups"])), fit.info["nested"]
         search = self.filters, context.once(Dictionary, fit.nodes[0], groups), self.pooling
         if self.dictionary == "specific":
-            blocks = in_blocks(nested[0] if nested else rows)
+            blocks = RowBlocks.cut(nested[0] if nested else rows)
             found = context.once(c2_blocks, context, images, blocks, *search)
-            picks = [rows_of(shard, blocks, rows) for shard in found]
+            picks = [blocks.pick(rows, shard) for shard in found]
         else:
             picks = [images.pick(rows, shard) for shard in c2_of_all(context, images, *search)]
         shards = Nodes(c2_responses(picked, self.curve) for picked in picks)
@@ -183,7 +169,7 @@ def _map_table(
     if layer == "c1":
         maps, shapes = images.pick(rows, group.tiles), filters.c1_shapes(height, width)
     else:  # S1 is so large that its blocks hold fewer images than the set's blocks do.
-        maps = pick(group.tiles, locate(np.array(group.starts), np.array(rows)))
+        maps = RowBlocks(starmap(range, pairwise(group.starts or ()))).pick(rows, group.tiles)
         shapes = [(height, width)] * len(filters.sizes_px)
     columns = len(filters.orientations_deg) * sum(h * w for h, w in shapes)
     return Table(Nodes([c1_vectors(maps, power)]), columns, 2e-9 * len(rows) * columns)

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.experiment import Context, Mosaic, Part, Variable
-from sweep.engine.graph.stages import Nodes, stage
+from sweep import Context, ImageBlocks, Mosaic, Nodes, Part, Variable, stage
 from sweep.models.hmax import costs
 from sweep.models.hmax.layers import c1_blocks, hmax_s1
 from sweep.models.hmax.maps import MapLayer

@@ -7,10 +7,10 @@ import numpy as np
 
 from sweep.engine.graph.experiment import Variable
 from sweep.engine.graph.stages import Nodes, stage
-from sweep.models.hmax import costs
 from sweep.vision.arrays import FloatArray
 
 Metric = Literal["correlation", "cosine", "euclidean"]
+"""A dissimilarity of two images' features: 1 − Pearson's r, 1 − the cosine, or their distance."""
 
 DISSIMILARITY_VARIABLES = {
     **{
@@ -29,9 +29,15 @@ DISSIMILARITY_VARIABLES = {
 def strips_of(tiles: Nodes, shape: tuple[int, int], metric: Metric) -> Nodes:
     """From each tile's images to all, where the tiles make up an (image, feature) `shape`."""
     images, length = shape
-    cost = costs.dissimilarities(images / len(tiles), images, length)
-    strips = (dissimilarities(tiles, i, length, metric).costing(**cost) for i in range(len(tiles)))
-    return Nodes(strips)
+    rows = images / len(tiles)
+    return Nodes(
+        dissimilarities(tiles, index, length, metric).costing(
+            images * length * (4e-9 + 1e-10 * rows),
+            disk=4 * rows * images,
+            memory=rows * (40 * length + 8 * images),
+        )
+        for index in range(len(tiles))
+    )
 
 
 @stage(version=1, kind="inline")
@@ -64,6 +70,15 @@ def dissimilarities(
         # Between unit vectors, half the squared distance is 1 less the cosine.
         parts.append(np.sqrt(squares) if metric == "euclidean" else squares / 2)
     return np.hstack(parts, dtype=np.float32)
+
+
+@stage(version=2)
+def model_rdm(features: FloatArray, metric: Metric) -> FloatArray:
+    if (features == features[0]).all():
+        # Rounding could leave these distances unequal, and their ranks would then be scored.
+        return np.zeros((len(features),) * 2, np.float32)
+    rdm: FloatArray = dissimilarities.function([features], 0, features.shape[1], metric)
+    return rdm
 
 
 def _points(tile: FloatArray, length: int, metric: Metric) -> FloatArray:

@@ -9,7 +9,7 @@ from sweep.datasets.rows import imported_array, in_single_precision, read_image_
 from sweep.engine.graph.experiment import Context, Labels
 from sweep.engine.graph.stages import Nodes
 from sweep.errors import DataError, SpecError
-from sweep.models.interface import Fit, Model, Table, Training, matrix
+from sweep.modelling.interface import Fit, Model, Table, Training, matrix
 
 
 class Precomputed(Model):

@@ -13,10 +13,10 @@ from sweep.engine.runtime.in_process import evaluate
 from sweep.errors import ModelChangedError, SpecError
 from sweep.images import Images, resize
 from sweep.images.demo import photographs
-from sweep.models.checks import has_changed
-from sweep.models.choice import ModelParameters, check_of, joined
-from sweep.models.interface import Fit, Model, Training
-from sweep.models.precomputed import Precomputed
+from sweep.modelling.checks import has_changed
+from sweep.modelling.choice import ModelParameters, check_of
+from sweep.modelling.interface import Fit, Model, Training
+from sweep.modelling.precomputed import Precomputed
 from sweep.vision.arrays import FloatArray
 
 #: For each part of a model, its fit's `info` and the `values` of its nodes. A part that is checked
@@ -78,7 +78,7 @@ def apply(
     """Each part's features (image, feature) of any images, whether it was fitted to them or not."""
 
     def features(model: Model, fit: Fit, images: ImageBlocks, rows: Sequence[int]) -> Node:
-        return joined(model.transform(context, model.view(context, images), rows, fit).shards)
+        return model.transform(context, model.view(context, images), rows, fit).matrix
 
     checked, examples, wanted = [], [], []
     for (choice, _, model), fit, own in zip(p.parts, restore(learned), learned, strict=True):

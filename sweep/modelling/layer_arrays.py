@@ -8,20 +8,22 @@ from sweep.engine.graph.experiment import Context, Labels, Part, Variable
 from sweep.engine.graph.mosaics import MosaicGroup
 from sweep.engine.graph.stages import Nodes
 from sweep.errors import SpecError
-from sweep.models.choice import ModelParameters, checked_table
-from sweep.models.dissimilarities import (
+from sweep.modelling.choice import ModelParameters, checked_table
+from sweep.modelling.dissimilarities import (
     DISSIMILARITY_VARIABLES,
     Metric,
     kept_rows,
     strips_of,
     weighted_strips,
 )
-from sweep.models.interface import Wanted, joined
+from sweep.modelling.interface import Wanted, joined
 
-ACTIVATION_VARIABLES = {
+LAYER_VARIABLES = {
     "activation": Variable("the model's features", ("image", "feature")),
     "feature": Variable("what the feature is, where the model says", ("feature",)),
+    **DISSIMILARITY_VARIABLES,
 }
+"""The declarations of the variables that `layer_arrays` gives for any model."""
 
 
 def layer_arrays(
@@ -83,9 +85,7 @@ def _table(
         names += [f"{part.choice.name}_{name}" if is_combined else str(name) for name in own]
         is_named |= isinstance(own, list)
         parts += fit.provenance
-        blocks = [
-            joined(checked_table(part, context, view, rows, fit).shards) for rows in images.spans()
-        ]
+        blocks = [checked_table(part, context, view, rows, fit).matrix for rows in images.spans()]
         if "dissimilarities" in wanted:
             blocks = list(map(kept_rows, blocks))
             strips.append(strips_of(Nodes(blocks), (len(images), len(own)), metric))
@@ -97,7 +97,7 @@ def _table(
         variable = Variable(f"the model's layer {layer}", ("image", f"feature{suffix}"))
         whole = Nodes(joined(Nodes(block)) for block in zip(*tiles, strict=True))
         name, shape = f"activation{suffix}", (len(images), len(names))
-        declared = {name: ACTIVATION_VARIABLES.get(name, variable)}
+        declared = {name: LAYER_VARIABLES.get(name, variable)}
         parts += MosaicGroup(declared, whole, [shape], "float32", images.starts).mosaics
         parts += [Labels(None, **{f"feature{suffix}": names})] if is_named else []
     if strips:

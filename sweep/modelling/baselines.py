@@ -5,12 +5,15 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator
 
 from sweep.engine.graph.experiment import Context, TrainingParameters
-from sweep.models.choice import ModelParameters
+from sweep.modelling.choice import ModelParameters
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+"""The type of a parameter that takes one name or a list of names."""
 
 
 class BaselineParameters(ModelParameters, TrainingParameters):
+    """The parameters of an experiment that scores `baselines` beside the chosen model."""
+
     divides: ClassVar[tuple[str, ...]] = "images", "classes", "images_per_class"
 
     baselines: Names = ("grey", "silhouette")

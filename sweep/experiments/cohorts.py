@@ -11,9 +11,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from sweep.datasets.image_sets import ImageBlocks
-from sweep.engine.graph.stages import Node, stage
-from sweep.engine.spec.streams import rng
+from sweep import ImageBlocks, Node, rng, stage
 from sweep.errors import SpecError, suggest
 from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 from sweep.vision.operators.boxes import block_sums, cut_blocks, difference_images

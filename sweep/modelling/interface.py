@@ -1,7 +1,7 @@
 """What every model is: parameters, an optional fit to training images, and a table of features."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
 
@@ -10,8 +10,6 @@ from pydantic import Field
 
 from sweep.datasets.image_sets import ImageBlocks, locate, pick
 from sweep.datasets.picked_items import in_block_order
-from sweep.datasets.splits import Nest as Nest
-from sweep.datasets.splits import Stream as Stream
 from sweep.datasets.splits import Training as Training
 from sweep.engine.graph.experiment import Context, Labels, Parameters, Part
 from sweep.engine.graph.stages import Node, Nodes, stage
@@ -20,11 +18,10 @@ from sweep.vision.arrays import BoolArray, FloatArray, IntArray
 
 _BLOCK_IMAGES = 200
 
-Blocks = tuple[tuple[int, ...], ...]
-#: What the experiment `features` may ask about a layer. Each is a parameter of that experiment.
 Wanted = Collection[
     Literal["layers", "dissimilarities", "summaries", "positions", "keep_dictionary"]
 ]
+"""What `Model.shaped_layer` is asked for, as names of parameters of the experiment `features`."""
 
 
 class Fit(NamedTuple):
@@ -61,6 +58,19 @@ class Table(NamedTuple):
     columns: int
     #: What it takes to work the shards out from stored blocks.
     seconds: float = 0
+
+    @classmethod
+    def in_blocks(
+        cls, rows: Sequence[int], compute: Callable[[Sequence[int]], Node], columns: int
+    ) -> Self:
+        """A table that is computed in several tasks. `compute` gives the features of some rows."""
+        blocks = RowBlocks.cut(rows)
+        return cls(Nodes([matrix(blocks.pick(rows, Nodes(map(compute, blocks))))]), columns)
+
+    @property
+    def matrix(self) -> Node:
+        """A node whose value is all of the shards side by side."""
+        return joined(self.shards)
 
 
 class ShapedLayer(NamedTuple):
@@ -115,6 +125,26 @@ class Model(Parameters):
         """The features of `rows`, in that order."""
         raise NotImplementedError
 
+    @staticmethod
+    def require_training(
+        training: Training | None, name: str, *, other_people: bool = False
+    ) -> Training:
+        """For `fit`: refuse an experiment that has no training images. `name` is for the message.
+
+        With `other_people`, also refuse images of the very people who are to be identified.
+        """
+        if training is None:
+            raise SpecError(
+                f"features: {name} is fitted to training images, and this experiment has none. "
+                "Choose another model."
+            )
+        if other_people and training.probes == ():
+            raise SpecError(
+                f"features: {name} needs people to learn on. Set `learn_identities` for the whole "
+                "sweep, so that every point is tested on the same others."
+            )
+        return training
+
     def column_count(self, context: Context, images: ImageBlocks, fit: Fit) -> int:
         """Exactly how many features an image has. Asked only where there are no training images."""
         return self.transform(context, images, [0], fit).columns
@@ -136,7 +166,7 @@ class Model(Parameters):
         """The features of a few images: an array, or a dict with an array for each layer."""
         names, rows = self.layer_names(context, images), range(len(images))
         models = [*map(self.at_layer, names)] or [self]
-        tables = Nodes(joined(m.transform(context, images, rows, fit).shards) for m in models)
+        tables = Nodes(m.transform(context, images, rows, fit).matrix for m in models)
         return by_name(names, tables) if names else tables[0]
 
     @property
@@ -179,51 +209,24 @@ class WidthParameters(Parameters):
 
 
 class OneSizeModel(WidthParameters, Model):
-    """A model whose features are tied to places in the image."""
+    """The base class of models whose features lie at fixed places, and so need one size of image.
+
+    It adds the parameter `width_px`. Its `fit` notes the size, which `fitted_shape` then checks.
+    """
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
         return Fit(info=images.shapes[training.rows[0] if training else 0])
 
     def fitted_shape(self, images: ImageBlocks, rows: Sequence[int], fit: Fit) -> tuple[int, int]:
+        """The height and width that `fit` noted. Raises `DataError` if any of `rows` differs."""
         remedy = "Give `height_px` and `width_px`, or use a model for any size, such as `c2`."
-        return fitted_shape(images, rows, fit, remedy)
-
-
-def fitted_shape(
-    images: ImageBlocks, rows: Sequence[int], fit: Fit, remedy: str
-) -> tuple[int, int]:
-    """The shape that `OneSizeModel.fit` noted, which all of `rows` must have."""
-    shape = fit.info[0], fit.info[1]
-    if (odd := next((row for row in rows if images.shapes[row] != shape), None)) is not None:
-        name, (height, width) = images.entries[odd].name, images.shapes[odd]
-        raise DataError(
-            f"image {name} is {height}×{width}, and this model needs all to be "
-            f"{shape[0]}×{shape[1]}, as the first is. {remedy}"
-        )
-    return shape
-
-
-def required(training: Training | None, model: str) -> Training:
-    if training is None:
-        raise SpecError(
-            f"features: {model} is fitted to training images, and this experiment has none. "
-            "Choose another model."
-        )
-    return training
-
-
-def required_people(training: Training | None, model: str) -> Training:
-    """Training images for a model that must not learn from the people whom it will identify."""
-    if (training := required(training, model)).probes == ():
-        raise SpecError(
-            f"features: {model} needs people to learn on. Set `learn_identities` for the whole "
-            "sweep, so that every point is tested on the same others."
-        )
-    return training
+        images.require_shape(rows, shape := (fit.info[0], fit.info[1]), remedy)
+        return shape
 
 
 @stage(version=2, kind="inline")
 def matrix(rows: Sequence[FloatArray]) -> FloatArray:
+    """A stage that stacks each image's features into an (image, feature) shard of a `Table`."""
     values = np.empty((len(rows), len(rows[0])), np.float32)
     for index, row in in_block_order(rows):
         if len(row) != len(values[0]):
@@ -245,32 +248,28 @@ def by_name(names: Sequence[str], tables: Sequence[FloatArray]) -> dict[str, Flo
     return dict(zip(names, tables, strict=True))
 
 
-def in_blocks(rows: Sequence[int]) -> Blocks:
-    """Rows cut into tasks, for features that only one split needs."""
-    return _in_blocks(tuple(rows))
+class RowBlocks(tuple[Sequence[int], ...]):
+    """Rows of a set in ascending order, divided into blocks so that each block can be a task."""
+
+    @classmethod
+    def cut(cls, rows: Sequence[int]) -> "RowBlocks":
+        """Divide some rows into blocks of about equal size, with at most 200 rows in a block."""
+        return _cut(tuple(rows))
+
+    def pick(self, rows: Sequence[int], values: Nodes) -> Node:
+        """The values of `rows`, as a sequence. `values` has a node for each block."""
+        starts, every = self._concatenated
+        return pick(values, locate(starts, every.searchsorted(np.fromiter(rows, int))))
+
+    @cached_property
+    def _concatenated(self) -> tuple[IntArray, IntArray]:
+        return np.array([0, *accumulate(map(len, self))]), np.fromiter(chain(*self), int)
 
 
 @lru_cache(maxsize=32)  # Training sets of several sizes share their rows.
-def _in_blocks(rows: tuple[int, ...]) -> Blocks:
+def _cut(rows: tuple[int, ...]) -> RowBlocks:
     ordered = tuple(sorted(set(rows)))
     count = -(-len(ordered) // _BLOCK_IMAGES)
     size, longer = divmod(len(ordered), count)
     edges = (index * size + min(index, longer) for index in range(count + 1))
-    return tuple(ordered[start:stop] for start, stop in pairwise(edges))
-
-
-def rows_of(found: Nodes, blocks: Blocks, rows: Sequence[int]) -> Node:
-    """Pick `rows` from nodes that each hold one of `in_blocks`."""
-    starts, every = _concatenated(blocks)
-    return pick(found, locate(starts, every.searchsorted(np.fromiter(rows, int))))
-
-
-@lru_cache(maxsize=32)
-def _concatenated(blocks: Blocks) -> tuple[IntArray, IntArray]:
-    return np.array([0, *accumulate(map(len, blocks))]), np.fromiter(chain(*blocks), int)
-
-
-def split_table(rows: Sequence[int], compute: Callable[[Sequence[int]], Node]) -> Nodes:
-    """The shards of a fitted model, whose `compute` gives the features of a block of rows."""
-    blocks = in_blocks(rows)
-    return Nodes([matrix(rows_of(Nodes(map(compute, blocks)), blocks, rows))])
+    return RowBlocks(ordered[start:stop] for start, stop in pairwise(edges))

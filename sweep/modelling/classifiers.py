@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from sweep.datasets.splits import Split
 from sweep.engine.graph.stages import Cost, Node, Nodes, stage
 from sweep.errors import SpecError
-from sweep.models.choice import ModelFeatures
+from sweep.modelling.choice import ModelFeatures
 from sweep.vision.arrays import FloatArray
 from sweep.vision.classifiers import final_kernels, kernel_matrices, predict
 from sweep.vision.neighbours import DISTANCES_AT_ONCE, Distance, nearest_neighbours
 
 Classifier = Literal["svm", "ridge", "nearest"]
+"""The classifiers that `sweep.classify` offers."""
 
 
 def classify(
@@ -96,7 +97,7 @@ def classify(
 
 
 def neighbour_cost(features: ModelFeatures, split: Split, distance: Distance) -> Cost:
-    """What it takes to compute the features and find each test image's nearest training image."""
+    """Estimate the `seconds`, `disk` and `memory` of finding the nearest training images."""
     n_train, n_images = len(split.train), len(split.rows)
     per_value = 1e-8 + (1e-9 if distance == "l1" else 1e-10) * n_train
     widest = max(table.columns / len(table.shards) for table in features.tables)

@@ -18,14 +18,15 @@ from sweep.engine.graph.experiment import Context, Labels, Parameters, TrainingP
 from sweep.engine.graph.stages import Node, Nodes, stage
 from sweep.engine.spec import plugins
 from sweep.engine.spec.documents import label, validate
+from sweep.engine.spec.imports import is_ours
 from sweep.engine.spec.user_code import load_module
 from sweep.errors import SpecError, closest, suggest
-from sweep.models.checks import EXAMPLE_COUNT, Check, Examples
-from sweep.models.functions import MARK, FunctionModel, function_model
-from sweep.models.interface import Fit, Model, Table, Training
-from sweep.models.interface import joined as joined
-from sweep.models.named import NAMED
-from sweep.models.precomputed import Precomputed
+from sweep.modelling.checks import EXAMPLE_COUNT, Check, Examples
+from sweep.modelling.dissimilarities import Metric, model_rdm, weighted_strips
+from sweep.modelling.functions import LAYER_HELP, MARK, FunctionModel, function_model
+from sweep.modelling.interface import Fit, Model, Table, Training, joined
+from sweep.modelling.named import NAMED
+from sweep.modelling.precomputed import Precomputed
 
 #: The module here, and the class in it.
 MODELS = {
@@ -82,8 +83,7 @@ class ChosenModel(NamedTuple):
     @property
     def is_users(self) -> bool:
         """Whether the model runs a user's code, which may change without changing any key."""
-        is_ours = type(self.model).__module__.startswith("sweep.models.")
-        return isinstance(self.model, FunctionModel) or not is_ours
+        return isinstance(self.model, FunctionModel) or not is_ours(type(self.model).__module__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +147,17 @@ class ModelParameters(SubsetParameters):
         return super().explain_unknown(key, accepted)
 
     @classmethod
+    def images_of(
+        cls, values: Mapping[str, Any], context: Context, where: Callable[[str], str] = str
+    ) -> ImageBlocks:
+        """The images that some of a point's values name, for the `choices` of an experiment."""
+        given = {k: f.default for k, f in cls.model_fields.items() if not f.is_required()}
+        own = {
+            k: v for k, v in (given | dict(values)).items() if k in SubsetParameters.model_fields
+        }
+        return load_images(validate(SubsetParameters, own, where), context)
+
+    @classmethod
     def all_values(
         cls,
         key: str,
@@ -155,15 +166,13 @@ class ModelParameters(SubsetParameters):
         where: Callable[[str], str],
     ) -> Sequence[Any]:
         """The layers of the model, for `layer: all` or `NAME.layer: all`."""
-        if key.rpartition(".")[2] != "layer":
+        if key.rpartition(".")[2] != "layer" or key in cls.model_fields:
             return ()
         found = set()
         for values in points:
-            fields = cls.model_fields.items()
-            given = {k: f.default for k, f in fields if not f.is_required()} | dict(values)
-            own = {k: v for k, v in given.items() if k in SubsetParameters.model_fields}
-            images = load_images(validate(SubsetParameters, own, where), context)
-            for choice, _, model in cls._choose(given["features"], values, context, where).parts:
+            images = cls.images_of(values, context, where)
+            features = values.get("features", cls.model_fields["features"].default)
+            for choice, _, model in cls._choose(features, values, context, where).parts:
                 if key in choice.fields():
                     found.add(tuple(model.layer_names(context, model.view(context, images))))
         if len(found) > 1:
@@ -214,6 +223,11 @@ class ModelParameters(SubsetParameters):
         is_fitted = cls.fits_models and issubclass(cls, TrainingParameters)
         given = {} if is_fitted else dict(getattr(kind, "untrained_defaults", {}))
         flat = kind.model_fields.keys() - settings.keys()
+        # An experiment may have its own `layer`. It then replaces the `layer` that rfsweep
+        # gives to built-in models and to functions, and the model gives its usual features.
+        layer = kind.model_fields.get("layer") if "layer" in cls.model_fields else None
+        if layer and (is_ours(kind.__module__) or layer.description == LAYER_HELP):
+            flat.discard("layer")
         given |= {key: value for key, value in values.items() if key in flat}
         for key in given.keys() & cls.model_fields.keys() - {"seed"}:
             raise SpecError(
@@ -229,7 +243,10 @@ class ModelParameters(SubsetParameters):
             return f"models.{prefix}{key}" if key in settings else where(key)
 
         found = validate(kind, given | dict(settings) | dotted, locate)
-        return ChosenModel(choice, found, choice.build(found))
+        model = choice.build(found)
+        if layer and isinstance(model, FunctionModel) and not model.layer:
+            model = model.at_layer("")  # If it has several layers, none may be taken for granted.
+        return ChosenModel(choice, found, model)
 
     def resolved_values(self) -> dict[str, Any]:
         return (self._chosen.values if self._chosen else {}) | super().resolved_values()
@@ -258,7 +275,25 @@ class ModelFeatures:
 
     @property
     def weights(self) -> list[float]:
+        """The weight of each part of a combination. The weights sum to 1."""
         return [part.choice.weight for part in self.parts]
+
+    def rdm(self, image_count: int, metric: Metric) -> Node:
+        """A node whose value is the dissimilarity of every pair of images, as a square array.
+
+        For a combination, it is the weighted mean of the dissimilarities in each part.
+        """
+        if len(self.tables) > 1 and metric == "euclidean":
+            raise SpecError("metric: a combination's parts differ in scale. Use `cosine`.")
+        parts = Nodes(
+            model_rdm(table.matrix, metric).costing(
+                table.seconds + image_count * table.columns * (4e-9 + 1e-10 * image_count),
+                disk=4 * image_count**2,
+                memory=image_count * (20 * table.columns + 40 * image_count),
+            )
+            for table in self.tables
+        )
+        return weighted_strips(parts, self.weights)
 
     def is_copy(self, split: Split) -> Node:
         """`Split.is_copy`, counting too any other images that the model learned from."""
@@ -365,7 +400,7 @@ def check_of(
     def features(examples: ImageBlocks) -> Node:
         if every_layer:
             return part.model.every_layer(context, examples, fit)
-        return joined(part.model.transform(context, examples, range(len(examples)), fit).shards)
+        return part.model.transform(context, examples, range(len(examples)), fit).matrix
 
     together = features(few)
 

@@ -22,16 +22,14 @@ from sweep.engine.graph.stages import Keyed, Node, Nodes, stage
 from sweep.engine.spec.user_code import blaming
 from sweep.engine.store import codec
 from sweep.errors import DataError, SpecError, suggest
-from sweep.models.checks import Outputs
-from sweep.models.interface import (
+from sweep.modelling.checks import Outputs
+from sweep.modelling.interface import (
     Fit,
     Model,
     Table,
     Training,
     WidthParameters,
     matrix,
-    required,
-    split_table,
 )
 from sweep.vision.arrays import FloatArray
 
@@ -41,6 +39,8 @@ Columns = Sequence[str] | Mapping[str, Sequence[str]]
 
 #: The attribute by which `model` marks a function.
 MARK = "sweep_model"
+#: The description of the parameter `layer`, which is added to a function that has none.
+LAYER_HELP = "Which layer, if the function returns a dict of them; null takes the last."
 _ROLES = "load", "fit", "function"
 
 
@@ -151,8 +151,7 @@ class Definition(NamedTuple):
                     kind = f"{kind} | None" if isinstance(kind, str) else kind | None
                 if default is not ... or argument.name not in fields:
                     fields[argument.name] = kind, default
-        meaning = "Which layer, if the function returns a dict of them; null takes the last."
-        fields.setdefault("layer", (str | None, Field(None, min_length=1, description=meaning)))
+        fields.setdefault("layer", (str | None, Field(None, min_length=1, description=LAYER_HELP)))
         base = _Settings if "width_px" in fields else _WidthSettings
         module = getattr(self.function, "__module__", __name__)
         # The class has no source code, so pydantic must not look for docstrings in the caller's.
@@ -173,7 +172,7 @@ class _WidthSettings(_Settings, WidthParameters):
 class FunctionModel(Model):
     definition: Any
     settings: Any
-    #: Empty if the function has its own argument named `layer`, and so chooses by itself.
+    #: Empty if `layer` is an argument of the function, or a parameter of the experiment.
     layer: str | None = None
 
     def view(self, context: Context, images: ImageBlocks) -> ImageBlocks:
@@ -189,7 +188,7 @@ class FunctionModel(Model):
             notes += [file.provenance for file in self._files(context, role).values()]
         if own.fit is None:
             return Fit(provenance=tuple(notes))
-        rows = sorted(required(training, own.name).rows)
+        rows = sorted(self.require_training(training, own.name).rows)
         labels = np.array([images.entries[row].label for row in rows])
         node = model_fit(
             self._call(context, "fit"), images.pick(rows), labels, self._loaded(context)
@@ -215,7 +214,7 @@ class FunctionModel(Model):
             return one_layer(block, self.definition.name, self.layer, count)
 
         if fit.nodes:
-            return Table(split_table(rows, lambda block: chosen(run(block))), 1000)
+            return Table.in_blocks(rows, lambda block: chosen(run(block)), 1000)
         # One image at one setting gives an early error, and an estimate for every setting.
         first, seconds = context.cached(
             (self.definition.function, images.whole), lambda: self._trial(context, images, fit)
@@ -405,8 +404,9 @@ def one_layer(block: Outputs, model: str, layer: str | None, named_columns: int)
     layers = block if isinstance(block, dict) else {}
     if layers and layer == "":
         raise SpecError(
-            f"the model {model} takes `layer` and also returns a dict of layers. Remove that "
-            "argument, since rfsweep picks the layer from the dict."
+            f"the model {model} returns a dict of layers, from which the parameter `layer` should "
+            "choose, but the function or the experiment takes `layer` for itself. Remove or "
+            "rename that argument or parameter."
         )
     if layer and layer not in layers:
         hint = suggest(layer, layers) if layers else "Return a dict of layers, or remove `layer`."
