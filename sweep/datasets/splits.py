@@ -177,6 +177,7 @@ class Split:
     train, test : rows of `images`.
     stream : names the random draws of a model that is fitted to this split.
     reserved : the rows that no split tests.
+    drawn : how many training images were drawn at random. See `count_drawn`.
     """
 
     images: ImageBlocks
@@ -184,8 +185,9 @@ class Split:
     test: list[int]
     stream: Stream = ()
     reserved: tuple[int, ...] = ()
+    drawn: int = 0
 
-    #: The declarations of the variables that `scored_images` returns.
+    #: The declarations of the variables that `scored_images` returns, and of `drawn`.
     VARIABLES: ClassVar = {
         "copies": Variable("test images not scored, as their pixels equal a training image's"),
         "test_image": Variable(
@@ -193,6 +195,10 @@ class Split:
         ),
         "train_image": Variable(
             "the training image's place along `image`", ("train",), ragged=True, index=True
+        ),
+        "train_drawn": Variable(
+            "training images drawn at random, if every class were as small as the smallest",
+            optional=True,
         ),
     }
     #: The declarations of the variables that `near_copies` gives.
@@ -209,7 +215,23 @@ class Split:
     @staticmethod
     def items(outcomes: str, classes: str) -> Items:
         """The `sweep.Items` of a score whose result has `VARIABLES` and the images' labels."""
-        return Items(outcomes, "test_image", classes, unit="group", training="train_image")
+        return Items(
+            outcomes,
+            "test_image",
+            classes,
+            unit="group",
+            training="train_image",
+            drawn="train_drawn",
+        )
+
+    @staticmethod
+    def count_drawn(draws: Sequence[Draw]) -> int:
+        """How many training images were drawn at random. It is 0 if all that may train do so.
+
+        A classifier is as uncertain as its smallest class, so every class is counted as that small.
+        """
+        drawn = [len(draw.train) for draw in draws if len(draw.train) < len(draw.pool.train)]
+        return len(draws) * min(drawn, default=0)
 
     @staticmethod
     def refuse_large_training_set(count: int) -> None:
@@ -449,4 +471,6 @@ def _divide(design: Design, size: int | None, most: int | None, held_out: int) -
     test = sorted(row for draw in scored for row in draw.test)
     Split.refuse_large_training_set(len(train))
     reserved = sorted(row for pool in design.pools.values() for row in pool.reserved)
-    return Split(design.images, train, test, (design.split or 0,), tuple(reserved))
+    return Split(
+        design.images, train, test, (design.split or 0,), tuple(reserved), Split.count_drawn(scored)
+    )

@@ -86,19 +86,21 @@ def categorization(p: CategorizationParameters, context: Context) -> list[Part]:
         labels.values["true_class"],
         np.array(split.rows) % len(images),
         features.is_copy(split),
+        split.drawn,
         "validation_accuracy" if p.validation_images else "accuracy",
     )
     node.costing(**_cost(p, split, len(labels.values["true_class"]), len(features.tables)))
     return [node, split.near_copies, labels, images.labels, *features.provenance]
 
 
-@stage(version=3)
+@stage(version=4)
 def categorize(
     predicted: NDArray[Any],
     truth: NDArray[Any],
     classes: Sequence[str],
     rows: IntArray,
     is_copy: BoolArray,
+    drawn: int,
     measure: str,
 ) -> dict[str, Any]:
     scored = Split.scored_images(rows, is_copy)
@@ -112,6 +114,7 @@ def categorize(
         "untested_classes": (counts.sum(axis=1) == 0).sum(),
         "confusion": counts,
         "prediction": predicted.astype(np.int32),
+        "train_drawn": drawn,
         **scored,
     }
 

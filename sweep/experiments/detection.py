@@ -162,7 +162,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
         nest = _nest(p, context, design, split, sources, negatives)
         found = load_features(p, context, split, Training(split.train, sources, split.stream, nest))
         tables = Nodes([table.matrix for table in found.tables])
-        return found, (tables, found.weights, rows, is_target, found.is_copy(split))
+        return found, (tables, found.weights, rows, is_target, found.is_copy(split), split.drawn)
 
     # Every classifier and subset of features shares these.
     features, given = context.cached(
@@ -186,13 +186,14 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
     return parts
 
 
-@stage(version=4)
+@stage(version=5)
 def detect(
     parts: Sequence[FloatArray],
     weights: Sequence[float],
     rows: IntArray,
     is_target: BoolArray,
     is_copy: BoolArray,
+    drawn: int,
     subset: tuple[int, int, int] | None,
     classifier: Classifier,
     setting: float,
@@ -219,6 +220,7 @@ def detect(
         "features_used": sum(part.shape[1] for part in parts),
         "score": scores,
         "is_target": truth,
+        "train_drawn": drawn,
         **scored,
     }
 
@@ -263,9 +265,8 @@ def _split(
     yes, no = design.scored(drawn)
     if not (yes.test and no.test):
         raise SpecError("a fold has no positive or no negative image. Use fewer folds.")
-    split = Split(
-        design.images, yes.train + no.train, yes.test + no.test, (p.category, design.split or 0)
-    )
+    stream, size = (p.category, design.split or 0), Split.count_drawn([yes, no])
+    split = Split(design.images, yes.train + no.train, yes.test + no.test, stream, drawn=size)
     counts = [len(rows) for rows in (yes.train, no.train, yes.test, no.test)]
     rows = np.fromiter(split.rows, int) % len(design.images.source.entries)
     return split, rows, np.array([True, False, True, False]).repeat(counts), yes.train

@@ -223,7 +223,7 @@ def _named(gaps: Scores, name: str) -> Scores:
 def _tested(gaps: Scores, over: Sequence[str]) -> tuple[pd.DataFrame, str]:
     """The table of tests, and a note that says which population they generalise to."""
     every = replicates(gaps.values)
-    dims, new_items = sampled_by(gaps, list(dict.fromkeys(over)), every)
+    gaps, dims, new_items = sampled_by(gaps, list(dict.fromkeys(over)), every)
     if not dims and not gaps.sample:
         raise SpecError(
             "a test needs repeats, or an outcome for each test item, and this measure has "

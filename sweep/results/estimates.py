@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +127,7 @@ def _interval_of_fraction(
 
 def sampled_by(
     scores: Scores, over: Sequence[str], replicates_sampled: Sequence[str]
-) -> tuple[list[str], bool]:
+) -> tuple[Scores, list[str], bool]:
     """The dimensions that `--over` treats as random samples, and whether test items are too.
 
     Naming a replicate or the items restricts the sample to what is named. Any other dimension,
@@ -142,8 +143,10 @@ def sampled_by(
             )
     dims = [name for name in over if name in values.dims]
     if {*over} & {*replicates(values), *items}:
-        return dims, len(dims) < len(over)
-    return list(dict.fromkeys([*replicates_sampled, *dims])), True
+        # The training set is then taken as it is, unless the splits are named.
+        sample = scores.sample and replace(scores.sample, size_ratio=0 * scores.sample.size_ratio)
+        return replace(scores, sample=sample), dims, len(dims) < len(over)
+    return scores, list(dict.fromkeys([*replicates_sampled, *dims])), True
 
 
 def method(
@@ -172,7 +175,13 @@ def method(
     single = [str(dim) for dim in averaged if dim not in dims and dim not in resampled(values)]
     is_cross_validated = sample.weights.multiply(sample.training).nnz
     if sample.training.nnz and not (is_cross_validated or {*resampled(values)} & {*dims}):
-        single.append("training set")
+        if sample.size_ratio.any():
+            text += (
+                " One split cannot measure the effect of the training images, so the intervals "
+                "assume a large one. More splits usually narrow them."
+            )
+        else:
+            single.append("training set")
     return f"{text} They are for this one {_listed(single)} only." if single else text
 
 

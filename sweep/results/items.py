@@ -37,6 +37,9 @@ class Sample:
     weights: sparse.csr_array
     #: How many of each unit's images trained the model. All zero if the result does not say.
     training: sparse.csr_array
+    #: For each score, its test units over its training units, if those were drawn at random.
+    #: Otherwise 0.
+    size_ratio: NDArray[Any]
     #: Whether every outcome is 0 or 1.
     is_binary: bool
 
@@ -47,6 +50,7 @@ class Sample:
             errors=factors @ self.errors,
             weights=abs(factors) @ self.weights,
             training=abs(factors) @ self.training,
+            size_ratio=abs(factors) @ self.size_ratio / abs(factors).sum(axis=1).clip(min=1),
         )
 
 
@@ -67,7 +71,8 @@ def stacked(samples: Sequence[Sample]) -> Sample:
 
     is_binary = all(sample.is_binary for sample in samples)
     errors, weights, training = map(stack, ("errors", "weights", "training"))
-    return Sample(samples[0].items, names, errors, weights, training, is_binary)
+    size_ratio = np.concatenate([sample.size_ratio for sample in samples])
+    return Sample(samples[0].items, names, errors, weights, training, size_ratio, is_binary)
 
 
 def declared_items(values: xr.DataArray) -> Items | None:
@@ -121,7 +126,14 @@ def read_sample(result: xr.Dataset, name: str) -> Sample | None:
     rows = np.nonzero(trained >= 0)[0]
     training = by_unit(np.ones(len(rows)), rows, trained[trained >= 0])
     is_binary = bool(((outcomes == 0) | (outcomes == 1)).all())
-    return Sample(items, design.names, errors, unit_weights, training, is_binary)
+    size_ratio = np.zeros(score.size)
+    if items.drawn in result:
+        # Where whole groups were drawn, there are fewer units than images.
+        units_per_image = np.diff(training.indptr) / training.sum(axis=1).clip(min=1)
+        inverse = table(result[items.drawn].variable).ravel() * units_per_image
+        inverse *= unit_weights.power(2).sum(axis=1)
+        np.divide(1, inverse, size_ratio, where=inverse > 0)
+    return Sample(items, design.names, errors, unit_weights, training, size_ratio, is_binary)
 
 
 class _Design(NamedTuple):

@@ -227,7 +227,7 @@ def _average(scores: Scores, mean: Sequence[str], over: Sequence[str]) -> dict[s
             )
         if dim != items:
             _check_averaging(values, dim, option)
-    dims, new_items = sampled_by(scores, over, [])
+    scores, dims, new_items = sampled_by(scores, over, [])
     dims = list(dict.fromkeys([*(dim for dim in mean if dim != items), *dims]))
     new_items |= items in mean
     found = estimate(scores, dims, new_items=new_items)

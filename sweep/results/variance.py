@@ -74,6 +74,11 @@ def variance_terms(
     found = [average.beyond_items(factor) for factor in factors]
     terms = _crossed(found, average.beyond_items(dims) if found[1:] else None)
     of_items, crossing = average.of_items(), average.crossing(splits)
+    if average.sample:
+        # One training set cannot show how much another would change the score. If it was drawn at
+        # random, each training item is taken to matter as much as a test item (Nadeau & Bengio).
+        assumed = np.maximum(crossing, average.sample.size_ratio.reshape(whole.n.shape))
+        crossing = np.where(found[0].n > 1 if splits else False, crossing, assumed)
     if splits and (sample or not scores.sample):
         between_splits = found[0].squares / np.maximum(found[0].n - 1, 1)
         # This term and the crossing both stand for the sampling of the training items, so only the

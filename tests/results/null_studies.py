@@ -200,6 +200,7 @@ DESIGNS = {
     "categorization, 5 splits after select": partial(classes, **SELECT),
     "categorization, 5 splits, across two stores": partial(classes, grid=FIVE),
     "detection, ROC area, one split": detection,
+    "detection, ROC area, fixed test set": partial(detection, tested=40),
     "detection, ROC area, 10 splits": partial(detection, grid=SPLITS),
     "detection, equilibrium, one split": detection,
     "detection, equilibrium, 10 splits": partial(detection, grid=SPLITS),
@@ -266,7 +267,7 @@ def run_batch(name, batch, studies, folder, run):
         "gain": better.difference,
         "gain_p": better.p,
     }
-    if name.endswith("fixed test set"):
+    if name == "categorization, fixed test set":
         gaps = (result.correct.sel(arm=c) - result.correct.sel(arm=b)).to_numpy()
         found["mcnemar_z"] = gaps.sum(axis=1) / np.sqrt(abs(gaps).sum(axis=1))
     return pd.DataFrame({column: np.asarray(values) for column, values in found.items()})

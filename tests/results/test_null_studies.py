@@ -11,7 +11,7 @@ from results.null_studies import rates, run_batch
         "categorization, fixed test set, 10 training sets",
         "encoding, r over units, no signal",
         "categorization, fixed test set",
-        "detection, ROC area, one split",
+        "detection, ROC area, 10 splits",
         "filter_banks, 5 banks",
         "rsa, 5 splits of the subjects",
     ],

@@ -64,11 +64,12 @@ def test_over_a_replicate_narrows_the_claim_and_says_so(command, study, exported
     assert "for these images only" not in command("show", study, "classes", "--mean", "split")[0]
 
 
-def test_one_split_has_the_binomial_error(study, exported):
-    found = exported("classes", "--mean", "image")
-    count = sweep.open(study)["classes"].sizes["test"]
-    binomial = np.sqrt(found.accuracy * (1 - found.accuracy) / (count - 1))
-    np.testing.assert_allclose(found.accuracy_se, binomial)
+def test_one_split_has_the_binomial_error_of_its_test_and_training_images(study, exported):
+    tested, trained = (sweep.open(study)["classes"].sizes[dim] for dim in ("test", "train"))
+    fixed, drawn = (exported("classes", option, "image") for option in ("--over", "--mean"))
+    binomial = np.sqrt(fixed.accuracy * (1 - fixed.accuracy) / (tested - 1))
+    np.testing.assert_allclose(fixed.accuracy_se, binomial)
+    np.testing.assert_allclose(drawn.accuracy_se, binomial * np.sqrt(1 + tested / trained))
 
 
 @pytest.mark.parametrize(

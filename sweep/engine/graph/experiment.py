@@ -186,6 +186,9 @@ class Items:
     training
         The places of the training images along `image`, or the names of the units that trained.
         Without it, every split is taken to train on the items that the other splits test.
+    drawn
+        How many training images were drawn at random, or 0 if the training set is fixed. A single
+        split then gets a wider interval, which allows for another draw.
 
     Examples
     --------
@@ -201,6 +204,7 @@ class Items:
     unit: str = ""
     sample: str = "image"
     training: str = ""
+    drawn: str = ""
 
 
 @dataclass(frozen=True, slots=True)
