@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.errors import SpecError, suggest
+from sweep.results.format_1 import modernised
 from sweep.results.predictions import near_copy_note
 from sweep.results.reader import Results
 from sweep.results.replicates import marked
@@ -51,8 +51,8 @@ def open_groups(results: Results, name: str) -> Groups:
         path: found[path][sorted(found[path].variables, key=partial(place, path))]
         for path in sorted(found, key=place)
     }
-    if "" in groups and "replicates" not in groups[""].attrs:
-        groups[""] = _with_point_ids(groups[""], record.points)
+    if "" in groups:
+        groups[""] = modernised(groups[""], record.points)
     if results.is_superseded(record):
         groups = {path: each.assign_attrs(status="superseded") for path, each in groups.items()}
     return _prepared(groups)
@@ -78,8 +78,7 @@ def leaves(tree: xr.DataTree) -> Groups:
 def _prepared(groups: Groups) -> Groups:
     """Mark the replicates, and put the caveats that every display must show in the attributes."""
     groups = {
-        path: with_candidates(marked(_validation_named(dataset)))
-        for path, dataset in groups.items()
+        path: with_candidates(marked(modernised(dataset))) for path, dataset in groups.items()
     }
     known, caveats = variables(groups), []
     if any(is_validation(known[name]) for name in measures(groups)):
@@ -91,24 +90,6 @@ def _prepared(groups: Groups) -> Groups:
     caveats += filter(None, [near_copy_note(groups.values())])
     notes = {"caveats": caveats} if caveats else {}
     return {path: dataset.assign_attrs(notes) for path, dataset in groups.items()}
-
-
-def _validation_named(dataset: xr.Dataset) -> xr.Dataset:
-    """Rename `accuracy` where it is a validation score, as it could be in store format 1."""
-    held_out = dataset.coords.get("validation_images", fixed(dataset).get("validation_images"))
-    name = f"{_VALIDATION}accuracy"
-    if name in dataset or "accuracy" not in dataset or not np.all(held_out):
-        return dataset
-    return dataset.rename(accuracy=name).assign_attrs(headline=[name])
-
-
-def _with_point_ids(dataset: xr.Dataset, keys: Sequence[str]) -> xr.Dataset:
-    """Add `point_id`, which store format 1 lacks, from the points' keys in the record."""
-    sizes = {dim: dataset.sizes[dim] for dim in axes(dataset)}
-    if len(set(keys)) == len(keys) or len(keys) != math.prod(sizes.values()):
-        return dataset
-    ids = np.unique(keys, return_inverse=True)[1].reshape(tuple(sizes.values()))
-    return dataset.assign_coords(point_id=(tuple(sizes), ids))
 
 
 def is_validation(values: xr.DataArray) -> bool:
@@ -134,14 +115,8 @@ def fixed(dataset: xr.Dataset) -> dict[str, Any]:
 
 
 def is_sampled(dataset: xr.Dataset, dim: str) -> bool:
-    """Whether an axis came from `sample`.
-
-    Store format 1 does not record this. There, a long axis that sets several parameters is taken as
-    sampled, since a `zip` is usually short.
-    """
-    if "sampled" in (spec := dataset.attrs.get("spec", {})):
-        return dim in spec["sampled"]
-    return dim not in axes(dataset).get(dim, [dim]) and dataset.sizes[dim] > 12
+    """Whether an axis came from `sample`."""
+    return dim in dataset.attrs.get("spec", {}).get("sampled", ())
 
 
 def dimension(groups: Groups, key: str, option: str) -> str:

@@ -14,20 +14,13 @@ import numpy as np
 if TYPE_CHECKING:
     import xarray as xr
 
-#: Results of store format 1 declare no replicates. Its manual gave these names.
-_BY_NAME: dict[str, dict[str, Any]] = {
-    **{name: {} for name in ("bank", "seed", "ordering", "subset", "dictionary_draw")},
-    "split": {"resamples": True},
-    "draw": {"resamples": True},
-    "shuffle": {"reference": 0},
-}
 #: Coordinates that only the estimator reads. They are never shown as labels.
 BOOKKEEPING = ("point_id",)
 
 
 def marked(result: xr.Dataset) -> xr.Dataset:
     """The result, with attributes on its coordinates that say which are replicates."""
-    declared = result.attrs.get("replicates", _BY_NAME)
+    declared = result.attrs.get("replicates", {})
     names = [name for name in declared if name in result.dims or name in result.coords]
     parts = [result[name] for name in ("test_image", "train_image") if names and name in result]
     parts = [part.where(part >= 0) for part in parts]

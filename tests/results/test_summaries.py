@@ -8,7 +8,8 @@ from pymatreader import read_mat
 
 import sweep
 from sweep.results.export import write_groups
-from sweep.results.groups import _with_point_ids, as_groups, caveats
+from sweep.results.format_1 import modernised
+from sweep.results.groups import as_groups, caveats
 from sweep.results.queries import Query
 
 
@@ -172,7 +173,7 @@ def test_equal_points_of_format_1_are_found_from_their_keys():
     old = xr.Dataset(
         {"accuracy": (("sigma", "bank"), [[0.8, 0.8], [0.5, 0.6]])}, attrs={"spec": spec}
     )
-    found = Query(mean=["bank"]).apply(as_groups(_with_point_ids(old, list("aabc"))))[""]
+    found = Query(mean=["bank"]).apply(as_groups(modernised(old, list("aabc"))))[""]
     assert found.accuracy_n.values.tolist() == [1, 2]
 
 
