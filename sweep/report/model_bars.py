@@ -58,7 +58,7 @@ def draw_bars(axes: Axes, ours: Cases, values: xr.Dataset, baselines: xr.Dataset
     if baselines is not None:
         others: list[Hashable] = [dim for dim in baselines.dims if dim != "baseline"]
         for name, own in baselines.mean(others).groupby("baseline"):
-            bars.append(("pixels" if name == "grey" else str(name), own, "0.65"))
+            bars.append((str(name), own, "0.65"))
     for place, (_, own, colour) in enumerate(bars):
         axes.bar(place, own.score.item(), 0.75, color=colour)
         axes.vlines(place, own.low.item(), own.high.item(), color="black", linewidth=0.9)

@@ -103,6 +103,7 @@ def compare_groups(
     frame.insert(5, "p_holm", holm(frame.p.to_numpy()))
     notes = [
         f"Paired differences in {name}.",
+        _contrast(grouped.first(groups), grouped.first(against)) if against else "",
         *methods,
         "Each interval is 95% for its own row; p_holm is corrected for the number of rows.",
         "Differences that do not vary allow no test." * bool(frame.p.isna().any()),
@@ -192,6 +193,15 @@ def _against(these: Groups, those: Groups, name: str) -> Scores:
             raise SpecError(
                 f"the two results differ along {dim}. Choose one value in each result with --where."
             )
+        # The sweeps' axes may overlap in part, but a mean must not silently lose subjects or units.
+        is_swept = dim in grouped.axes(first.dataset)
+        if not is_swept and any(
+            own.values.sizes[dim] > aligned[0].sizes[dim] for own in (first, second)
+        ):
+            raise SpecError(
+                f"the two results do not have the same {plural(dim)}, so they cannot be paired. "
+                "Choose the shared ones with --where, or read each interval with `sweep show`."
+            )
     if not _have_same_tests(first, second):
         raise SpecError(
             "the two results were not tested on the same images, so they cannot be paired. "
@@ -200,6 +210,20 @@ def _against(these: Groups, those: Groups, name: str) -> Scores:
     spec = {"axes": grouped.axes(second.dataset) | grouped.axes(first.dataset)}
     gaps = (first - second).pipe(lambda own: own.assign_attrs(spec=spec))
     return _named(gaps, "first minus second")
+
+
+def _contrast(first: xr.Dataset, second: xr.Dataset) -> str:
+    """Name the fixed parameters in which two results differ, since those are what is tested."""
+    ours, theirs = grouped.fixed(first), grouped.fixed(second)
+    differing = [
+        f"{key} ({grouped.label(value)} against {grouped.label(theirs[key])})"
+        for key, value in ours.items()
+        if theirs.get(key, value) != value
+    ]
+    text = f"The results differ in {', '.join(differing)}." if differing else ""
+    if ours.get("target") != theirs.get("target"):
+        text += " Their subjects or units are paired by name, or by place if the files name none."
+    return text
 
 
 def _have_same_tests(first: Scores, second: Scores) -> bool:

@@ -150,6 +150,20 @@ def test_a_result_without_its_items_says_what_it_supports(study):
         sweep.compare(bare.isel(split=0), "sigma")
 
 
+def test_two_targets_are_paired_only_if_they_have_the_same_subjects():
+    def scores(target, subjects):
+        values = np.random.default_rng(len(target)).random(subjects)
+        found = result(
+            {"accuracy": ("subject", values)}, {"subject": range(subjects)}, subject=False
+        )
+        return found.assign_attrs(spec={"params": {"target": target}})
+
+    note = sweep.compare(scores("it", 4), against=scores("evc", 4)).attrs["note"]
+    assert "differ in target (it against evc)" in note
+    with pytest.raises(SpecError, match="do not have the same subjects"):
+        sweep.compare(scores("it", 4), against=scores("behaviour", 16))
+
+
 def test_zipped_values_are_named_by_their_parameters():
     coords = {"features": ("arm", ["c2", "grey"]), "cost": ("arm", [1, 10]), "arm": [0, 1]}
     zipped = result({"accuracy": (("arm", "bank"), [[1, 0.8], [0.5, 0.6]])}, coords, bank=False)

@@ -155,7 +155,9 @@ class Points:
         others = [name for name in self.fields if name not in self._places]
         if _replicate(self.fields[key]):
             repeats = [name for name in others if _replicate(self.fields[name])]
-            return f"Repeats are numbered by {' or '.join(f'`{name}`' for name in repeats)}. "
+            hint = "If the set fixes which images train, set `train_images` to draw some of them. "
+            listed = " or ".join(f"`{name}`" for name in repeats)
+            return f"Repeats are numbered by {listed}. " + hint * ("train_images" in others)
         return f"Did you mean {near!r}? " if (near := closest(key, others)) else ""
 
     def _every(self, parameter: str) -> list[Any]:
