@@ -6,7 +6,7 @@
 kind: kubernetes
 
 # Built from the Dockerfile that `sweep init Dockerfile` writes, with this machine's versions.
-image: registry.example/rfsweep:0.2.0
+image: registry.example/rfsweep:0.3.0
 
 workers: 16     # pods, of one core each
 memory: 2GB     # for each worker
