@@ -1,4 +1,4 @@
-"""Many classes at once (Serre, Wolf & Poggio 2004, Figure 10)."""
+"""Sort images into many classes (Serre, Wolf & Poggio 2004, Figure 10)."""
 
 from collections.abc import Sequence
 from typing import Any

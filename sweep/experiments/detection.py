@@ -1,4 +1,4 @@
-"""One category against background (Serre, Wolf & Poggio 2004, sections 3 and 4)."""
+"""Detect one category against a background (Serre, Wolf & Poggio 2004, sections 3 and 4)."""
 
 from __future__ import annotations
 
@@ -67,24 +67,25 @@ class DetectionParameters(ModelParameters, DesignParameters):
     train_images: int | None = Field(None, ge=1)
     """Positive training images; null takes half, or all that the table marks for training."""
     train_negatives: int | None = Field(None, ge=1)
-    """Likewise for the negatives."""
+    """Negative training images; null takes half, or all that the table marks for training."""
     test_images: int | None = Field(None, ge=1)
     """At most this many positive test images; null takes all the rest."""
     test_negatives: int | None = Field(None, ge=1)
-    """Likewise for the negatives."""
+    """At most this many negative test images; null takes all the rest."""
     too_few: Literal["error", "missing"] = "error"
-    """Where `train_images` leaves no test image, `missing` gives NaN and a `test_count` of 0."""
+    """What to do if `train_images` leaves no test image: stop with an `error`, or treat the point
+    as `missing`, with NaN scores and a `test_count` of 0."""
     split: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
     """Which random division into training and test images."""
     patches_per_image: int | None = Field(None, ge=1, le=10_000)
     """For `c2`: cut this many specific patches from each training image, in place of `patches`."""
     most_train_images: int = Field(40, ge=1)
-    """With `patches_per_image`, all `train_images` up to this share one pass of C2. It changes no
-    result."""
+    """With `patches_per_image`, all values of `train_images` up to this number share one
+    computation of C2. It affects only the speed."""
     feature_count: int | None = Field(None, ge=1)
     """Use a random subset of this many features, or all if there are fewer."""
     subset: Annotated[int, Replicate()] = Field(0, ge=0)
-    """Which random subset; a smaller one lies within a larger one."""
+    """Which random subset of the features. A smaller subset is part of a larger one."""
     cost: float = Field(1, gt=0)
     """The SVM's C."""
     alpha: float = Field(1, gt=0)
@@ -164,7 +165,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
         tables = Nodes([table.matrix for table in found.tables])
         return found, (tables, found.weights, rows, is_target, found.is_copy(split), split.drawn)
 
-    # Every classifier and subset of features shares these.
+    # These inputs are shared by the points that differ only in classifier or subset of features.
     features, given = context.cached(
         (split, p.chosen, p.patches_per_image, p.most_train_images), inputs
     )
@@ -179,7 +180,7 @@ def detection(p: DetectionParameters, context: Context) -> list[Part]:
         if shown := model.boosting_picks(context, split.images, table, fit, picks):
             if subset or p.patches_per_image or len(p.parts) > 1:
                 raise SpecError(
-                    "picks: it needs one feature for each patch. "
+                    "`picks` needs exactly one feature for each patch. "
                     "Leave out `feature_count`, `patches_per_image` and `combine`."
                 )
             parts.append(shown)
@@ -258,9 +259,10 @@ def _too_few(design: Design, label: str, key: str, train: int | None) -> SpecErr
 def _split(
     p: DetectionParameters, design: Design, *drawn: Draw
 ) -> tuple[Split, IntArray, BoolArray, list[int]]:
-    """Positives and then negatives on each side.
+    """Build a split that lists positives before negatives, in both training and test images.
 
-    With it: the place of each row in the set, whether it is positive, and the positives that train.
+    Also returns each row's place in the set, whether each row is positive, and the rows of the
+    positive training images.
     """
     yes, no = design.scored(drawn)
     if not (yes.test and no.test):

@@ -45,7 +45,7 @@ from sweep.vision.encoding import (
 )
 from sweep.vision.jackknife import kept_images, median_over_units, pseudo_values, transformed
 
-#: A fold's factorisation then takes about 4 GB.
+#: With this many images, factorising one fold's kernel takes about 4 GB.
 MAX_IMAGES = 12_000
 
 
@@ -57,8 +57,8 @@ class EncodingParameters(BaselineParameters):
     standardize: bool = True
     """Divide each feature by its standard deviation over the training images."""
     folds: int = Field(5, ge=2, le=100)
-    """How many parts of the images are each predicted from the rest. A set that marks its own test
-    images has one fold."""
+    """The number of folds. The responses in each fold are predicted from the other folds. A set
+    that marks its own test images has one fold."""
     shuffle_images: bool = False
     """Deal the images to the folds at random. By default a fold is a run of consecutive images
     from each class, so that slow drift in a recording cannot pass from training to test."""
@@ -117,7 +117,7 @@ def encoding(p: EncodingParameters, context: Context) -> list[Part]:
     )
     notes = [target.labels, images.labels]
     units = len(target.labels.values["unit"]) / len(target.shards)
-    # A choice needs no interval, so all the images then form one set.
+    # The points by which `select` chooses need no interval, so they use a single jackknife set.
     sets = context.once(jackknife_sets, images.source, *[1] if p.validation else [])
     unit_bytes = 4 * (3 + int(sets.max()))
 
@@ -255,7 +255,7 @@ def fold_images(train: Sequence[int], test: Sequence[int]) -> dict[str, Any]:
 
 @stage(version=1)
 def crossed_sets(sets: IntArray) -> dict[str, Any]:
-    """Folds that train on each other's images err together, which widens the interval."""
+    """List the jackknife sets that both train and test, whose shared errors widen the interval."""
     return {"crossed_set": np.unique(sets).astype(np.int32)}
 
 

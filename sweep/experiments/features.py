@@ -11,12 +11,7 @@ from sweep.models.hmax.best_matches import MATCH_VARIABLES
 from sweep.models.hmax.maps import MAP_VARIABLES, MapLayer
 from sweep.models.hmax.summaries import SUMMARY_VARIABLES
 
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-_OneOrMore = BeforeValidator(_listed)
+_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 
 
 class FeatureParameters(ModelParameters):
@@ -24,15 +19,16 @@ class FeatureParameters(ModelParameters):
     hmax_layers: ClassVar[tuple[str, ...]] = ("c1", "c2")
 
     layers: Annotated[tuple[str, ...], _OneOrMore] = hmax_layers
-    """What to keep: any of the model's layers, `all` of them, or `activation`, which is what the
-    model gives other experiments. That is the default, except for `c2` with global pooling and no
-    `layer`. S1 takes about 7 MB an image, and C1 85 kB."""
+    """What to keep: any of the model's layers, `all` of them, or `activation`, which means the
+    features that the model gives other experiments. The default is `activation`, except for `c2`
+    with global pooling and no `layer`, which keeps C1 and C2. S1 takes about 7 MB an image, and C1
+    85 kB."""
     positions: bool = False
     """Keep the band and the place at which each of C2's patches matches best."""
     keep_dictionary: bool = False
     """Keep C2's patches too, for `sweep.patches`; 10,000 take 19 MB."""
     summaries: Annotated[tuple[MapLayer, ...], _OneOrMore] = ()
-    """Layers, of `s1` and `c1`, for which to keep each map's mean and maximum."""
+    """Keep the mean and maximum of each map in these layers, which may be `s1` and `c1`."""
     dissimilarities: Annotated[tuple[str, ...], _OneOrMore] = ()
     """Layers for which to compare every pair of images. `s1` and `c1` need images of one size."""
     metric: Metric = "correlation"

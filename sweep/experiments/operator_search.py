@@ -41,13 +41,13 @@ from sweep.vision.operators.top_k import BINS, TopK, dissimilar, merge, top_k_of
 
 MAX_OPERATORS = 10**11
 MAX_KEPT_SCORES = 10**8
-#: How far down the ranking `max_correlation` looks.
+#: `max_correlation` chooses among this many of the best operators.
 CANDIDATES = 200_000
 #: How many operators make the histogram of `search: best`.
 SAMPLE = 100_000
 
-# The operators of one call of the kernel, and of one block of scores. A block that keeps only its
-# leaders is small whatever its range, so it takes several calls, to spare the scheduler.
+# One call of the kernel scores `_RANGE` operators, which fill one block of scores. A block that
+# keeps only the best operators is always small, so it covers several calls and makes fewer tasks.
 _RANGE, _FEWEST_CALLS, _MOST_BLOCKS = 2**19, 3, 1000
 # A block of `search: best` pairs this many boxes with all later ones.
 _FIRST_BOXES = 512
@@ -60,11 +60,11 @@ Mask = tuple[tuple[bool, ...], ...] | None
 
 class OperatorSearch(ImageParameters):
     identities: int | tuple[str, ...] = 21
-    """Whom to search on: a number to draw at random, or a list of labels."""
+    """The people to search on: a number to draw at random, or a list of labels."""
     rectified: bool = True
     """Score the absolute value of each response."""
     images_per_identity: int = Field(5, ge=2, le=1000)
-    """Take the first this many images of each identity; those with fewer take no part."""
+    """Use the first N images of each identity. Identities with fewer images are left out."""
     grid_shape: tuple[PositiveInt, PositiveInt] = (11, 9)
     """Rows and columns of the grid of block means on which boxes lie."""
     search: Literal["all", "best"] = "all"
@@ -73,13 +73,14 @@ class OperatorSearch(ImageParameters):
     top: int = Field(100, ge=1, le=100_000)
     """How many of the best operators to describe, and to test on held-out identities."""
     max_correlation: float = Field(1, gt=0, le=1)
-    """List an operator only if its responses to the difference images correlate at most this much,
-    in either sign, with those of every better one that is listed. 1 lists near copies too."""
+    """Skip an operator if its responses to the difference images have a higher absolute correlation
+    than this with the responses of a better operator in the list. 1 skips none."""
     mask: str | None = None
     """Keep boxes inside `oval`, the ellipse that fills the grid, or inside the white part of this
     picture, which is stretched to the images' size. Other operators score NaN."""
     held_out: int = Field(100, ge=0)
-    """Test on up to this many of the other identities, the first."""
+    """Test on the first N of the identities that were not searched, or on all if there are
+    fewer."""
     all_scores: bool = True
     """With `search: all`, keep `aprime` of every operator, if they number 100 million at most."""
     draw: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
@@ -87,7 +88,8 @@ class OperatorSearch(ImageParameters):
     shuffle: Annotated[int, Replicate(reference=0)] = Field(0, ge=0)
     """Which permutation of the images among the searched people; 0 is the real labels."""
     ordering: Annotated[int, Replicate()] = Field(0, ge=0)
-    """Which order of the searched people, and so of subtraction; 0 is as listed."""
+    """Which random order of the searched people, which decides the direction of each subtraction. 0
+    is the order in which they are listed."""
 
 
 def _held_out(outcomes: str) -> Items:
@@ -147,9 +149,10 @@ class _Search(NamedTuple):
     differences: Node
     #: Each value holds the `TopK` of one range, at `int(rectified)`.
     leaders: Nodes
-    #: Each value is the counts (rectified, operator) of one range; none if they are not kept.
+    #: Each value holds the counts (rectified, operator) of one range. It is empty unless all scores
+    #: are kept.
     counts: Nodes
-    #: The `search_floor`, where the ranges count no histogram.
+    #: For `search: best`, the `search_floor`, which also supplies the histogram.
     floor: Node | None = None
 
 
@@ -237,7 +240,7 @@ def operator_leaders(
 def search_floor(
     differences: Subtracted, rectified: bool, top: int, mask: Mask, seed: int
 ) -> dict[str, Any]:
-    """A `margin` that the best `top` reach, and the `variables` that describe a sample."""
+    """Find a `margin` that the best `top` operators reach, and describe a random sample."""
     from sweep.vision.operators.best import find_floor, random_pairs
 
     found = _differences(differences)
@@ -391,11 +394,11 @@ def _mask(
         picture = open_images(name, base=context.base)
         levels = resize(decode(picture.entries[0]), *shape)[None]
         blocks = boxes.cut_blocks(levels, grid, (shape[0] // grid[0], shape[1] // grid[1]))
-        # Half of its own white, since masks are often saved as 0 and 1.
+        # The threshold is half of the brightest pixel, since masks are often saved as 0 and 1.
         cells = blocks.mean(axis=(0, 2, 4)) > levels.max() / 2
         notes = [Labels({name: {"sha256": picture.digest}})]
     else:
-        raise SpecError(f"mask: {name} is no file. Give a black and white picture, or `oval`.")
+        raise SpecError(f"mask: {name} is not a file. Give a black and white picture, or `oval`.")
     if not (allowed := math.comb(int(boxes.boxes_within(cells).sum()), 2)):
         raise SpecError(f"the white of {name} covers fewer than two cells of the grid. Widen it.")
     return tuple(map(tuple, cells.tolist())), allowed, notes
@@ -406,7 +409,7 @@ def _differences(block: Subtracted) -> boxes.Differences:
 
 
 def _cohorts(p: OperatorSearch, context: Context, images: ImageBlocks) -> tuple[Cohort, Cohort]:
-    """The searched identities, and two or more to hold out, or else none."""
+    """The searched identities and the held-out identities. A lone held-out identity is dropped."""
     everyone = context.once(cohorts.eligible, images, p.images_per_identity)
     if isinstance(p.identities, int):
         searched = cohorts.drawn(everyone, p.identities, p.seed, p.draw)
@@ -417,7 +420,7 @@ def _cohorts(p: OperatorSearch, context: Context, images: ImageBlocks) -> tuple[
     if p.shuffle and not p.rectified:
         raise SpecError(
             "unrectified scores depend on the order of subtraction, so a `shuffle` of the labels "
-            "is no null for them. Set `rectified: true`, or sweep `ordering` instead."
+            "is not a valid control. Set `rectified: true`, or sweep `ordering` instead."
         )
     held_out = context.once(cohorts.strangers, everyone, searched, images, p.held_out)
     if p.ordering:

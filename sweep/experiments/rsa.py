@@ -54,11 +54,11 @@ class RsaParameters(BaselineParameters):
     control_models: Names = ()
     """Give partial correlations, with the RDMs of these models regressed out."""
     control_rdms: Names = ()
-    """Likewise, with every RDM in these files."""
+    """Give partial correlations, with every RDM in these files regressed out."""
     split: Annotated[int | None, Replicate(resamples=True)] = Field(None, ge=0)
     """Which random half to hold out and score; null scores everything. `select` needs one."""
     hold_out: Literal["images", "subjects"] = "images"
-    """What `split` divides."""
+    """Whether `split` holds out half of the images or half of the subjects."""
 
     @model_validator(mode="after")
     def _can_be_partial(self) -> Self:
@@ -108,7 +108,7 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
         raise SpecError(f"rsa takes 3 to {MAX_IMAGES:,} images, and {p.images} has {count:,}.")
     target = context.once(load_rdms, p.target, images, context)
     scored, training = _divide(p, context, images, len(target.subjects))
-    notes = [target.provenance, images.labels, context.once(_other_image, images)]
+    notes = [target.provenance, images.labels, Labels(other_image=images.labels.values["image"])]
 
     def rdm(name: str | None = None, key: str = "") -> Node:
         model = p if name is None else p.other_model(name, key, context)
@@ -121,7 +121,7 @@ def rsa(p: RsaParameters, context: Context) -> list[Part]:
     data = target.node, Nodes(controls + [each.node for each in given]), *scored, p.method
     model = rdm()
     if p.validation:
-        # A choice needs no interval, so all the images form one set.
+        # The points by which `select` chooses need no interval, so they use one jackknife set.
         return [rdm_validation(model, *data, context.once(jackknife_sets, images.source, 1))]
 
     sets = context.once(jackknife_sets, images.source)
@@ -199,7 +199,7 @@ def _scores(
     method: Method,
     sets: IntArray,
 ) -> dict[str, Any]:
-    """A model that tells no images apart scores NaN, as does a subject who is not scored."""
+    """Each subject's similarity. It is NaN for a subject who is not scored, or a constant model."""
     kept = kept_images(sets)[:, rows]
     scores = np.full((len(kept), len(target)), np.nan)
     if model.any():
@@ -213,19 +213,18 @@ def _scores(
 
 
 def _pairs(squares: Sequence[FloatArray], rows: Sequence[int]) -> FloatArray:
-    """The pairs among `rows`, as (rdm, pair), of some square RDMs or stacks of them."""
+    """Take the pairs of `rows` from square RDMs or stacks of RDMs, as an (rdm, pair) array."""
     first, second = np.take(rows, np.triu_indices(len(rows), 1))
     return np.vstack([np.empty((0, len(first))), *(each[..., first, second] for each in squares)])
-
-
-def _other_image(images: ImageBlocks) -> Labels:
-    return Labels(other_image=images.labels.values["image"])
 
 
 def _divide(
     p: RsaParameters, context: Context, images: ImageBlocks, subjects: int
 ) -> tuple[Scored, Training | None]:
-    """Nothing is fitted to the target, so every fold of `select` scores the whole training half."""
+    """Choose the images and subjects to score, and the images that a model may learn from.
+
+    Nothing is fitted to the target, so every fold of `select` scores the whole training half.
+    """
     rows, everyone = tuple(range(len(images))), list(range(subjects))
     if p.split is None:
         if p.validation:

@@ -41,7 +41,7 @@ class Stability(ModelParameters):
     reference: str = "neutral"
     """The condition that the others are compared with."""
     conditions: tuple[str, ...] | None = Field(None, min_length=1)
-    """The conditions to compare with it; null takes all the others."""
+    """The conditions to compare with the reference; null takes all the others."""
     crop_px: int | None = Field(256, ge=2)
     """Keep at most this many central rows and columns of each image; null keeps them all."""
 
@@ -161,7 +161,7 @@ def _design(
 def _first_images(
     images: ImageBlocks, reference: str, changes: tuple[str, ...] | None
 ) -> dict[str, dict[str, int]]:
-    """By condition, the reference first: the row of each person's first image in it."""
+    """For each condition, the row of each person's first image. The reference comes first."""
     name = images.source.name
     found: dict[str, dict[str, int]] = defaultdict(dict)
     for row, entry in enumerate(images.entries):

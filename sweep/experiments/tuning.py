@@ -12,7 +12,7 @@ Layer = Literal["s1", "c1"]
 
 class TuningParameters(FilterParameters):
     layer: Layer = "s1"
-    """Whose units to probe: one for each scale of S1, or for each band of C1."""
+    """The layer whose units are probed. S1 has a unit for each scale, and C1 for each band."""
 
 
 VARIABLES = {

@@ -17,7 +17,7 @@ class BaselineParameters(ModelParameters, TrainingParameters):
     divides: ClassVar[tuple[str, ...]] = "images", "classes", "images_per_class"
 
     baselines: Names = ("grey", "silhouette")
-    """Models to score beside this one, at their own settings: any that `features` could name."""
+    """Other models to score, each at its own settings. Any value of `features` may be listed."""
 
     def other_model(self, features: str, key: str, context: Context) -> ModelParameters:
         """The parameters of a model that the parameter `key` names."""

@@ -28,7 +28,7 @@ from sweep.modelling.interface import Fit, Model, Table, Training, joined
 from sweep.modelling.named import NAMED
 from sweep.modelling.precomputed import Precomputed
 
-#: The module here, and the class in it.
+#: For each built-in model, its module under `sweep.models` and its class.
 MODELS = {
     "c2": "hmax.standard.C2",
     "c1": "hmax.standard.C1",
@@ -58,11 +58,11 @@ def built_in(name: str) -> type[Model]:
 class Choice(NamedTuple):
     """One model that `features` names, alone or as part of a combination."""
 
-    #: Its name under `models`, if it has one; otherwise how `features` gave it.
+    #: The model's name under `models`, or else the value of `features`.
     name: str
     parameters: type[Parameters]
     build: Callable[[Any], Model]
-    #: What `models` says of it; None unless it is named there.
+    #: The settings that `models` gives the model, or None if the model is not named there.
     settings: Mapping[str, Any] | None = None
     weight: float = 1
 
@@ -74,7 +74,7 @@ class Choice(NamedTuple):
 
 
 class ChosenModel(NamedTuple):
-    """A model with its values."""
+    """A model, with the values of its parameters."""
 
     choice: Choice
     values: Parameters
@@ -88,10 +88,10 @@ class ChosenModel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Chosen:
-    """What `features` and the models' own parameters come to."""
+    """The models that `features` names, with the values of their parameters."""
 
     parts: tuple[ChosenModel, ...]
-    #: The value of each of those parameters, given or not.
+    #: The value of every parameter of those models, including the defaults.
     values: dict[str, Any]
 
 
@@ -108,7 +108,7 @@ class ModelParameters(SubsetParameters):
     """
 
     choice_field: ClassVar[str] = "features"
-    #: Whether the experiment gives its model training images, if it has any.
+    #: Whether the experiment lets the model learn from the experiment's training images.
     fits_models: ClassVar[bool] = True
 
     features: str | Any = "c2"
@@ -121,12 +121,12 @@ class ModelParameters(SubsetParameters):
 
     @property
     def chosen(self) -> Chosen:
-        """Points with the same model and settings share one, so that planning can be cached."""
+        """The chosen models. Points with equal settings share this object, to speed up planning."""
         return cast("Chosen", self._chosen)
 
     @property
     def parts(self) -> tuple[ChosenModel, ...]:
-        """The chosen model, or each of a combination."""
+        """The chosen model, or each model of a combination."""
         return self.chosen.parts if self.chosen else ()
 
     @classmethod
@@ -186,10 +186,11 @@ class ModelParameters(SubsetParameters):
     def from_values(
         cls, values: Mapping[str, Any], context: Context, where: Callable[[str], str]
     ) -> Self:
-        """Parameters that belong to another point's model are passed over."""
+        """Validate a point, ignoring parameters that belong to the model of another point."""
         fields = cls.model_fields
         p = validate(cls, {key: value for key, value in values.items() if key in fields}, where)
-        # The experiment's own values do not matter here, but a model may have one of their names.
+        # The cache key leaves out the values of the experiment's own parameters. It keeps their
+        # names, because a model may have a parameter of the same name.
         others = [_hashable(v) for k, v in values.items() if k not in fields or k in _SHARED]
         p._chosen = context.cached(
             (cls, *values, *others), lambda: cls._choose(p.features, values, context, where)
@@ -254,7 +255,7 @@ class ModelParameters(SubsetParameters):
 
 @dataclass(frozen=True, eq=False)
 class ModelFeatures:
-    """What a model, or each of a combination, makes of some images.
+    """The features that a model, or each model of a combination, gives some images.
 
     Attributes
     ----------
@@ -264,7 +265,7 @@ class ModelFeatures:
     parts: tuple[ChosenModel, ...]
     fits: tuple[Fit, ...]
     tables: tuple[Table, ...]
-    #: The sums of the tables' estimates.
+    #: `columns` and `seconds` are the sums of the tables' estimates.
     columns: int
     seconds: float
     provenance: list[Labels]
@@ -296,7 +297,7 @@ class ModelFeatures:
         return weighted_strips(parts, self.weights)
 
     def is_copy(self, split: Split) -> Node:
-        """`Split.is_copy`, counting too any other images that the model learned from."""
+        """Like `Split.is_copy`, but also true for a copy of any other image that the model saw."""
         seen = [node for fit in self.fits for node in fit.seen]
         return is_among(*split.digests, *seen) if seen else split.is_copy
 
@@ -349,7 +350,7 @@ def load_features(
 
 
 def features_of(model: Model, context: Context, split: Split, training: Training) -> ModelFeatures:
-    """`load_features` for an experiment that makes its own model."""
+    """Like `sweep.load_features`, for an experiment that builds its `sweep.Model` by itself."""
     part = ChosenModel(Choice(type(model).__name__, type(model), lambda p: p), model, model)
     return _features(Chosen((part,), {}), context, split, training)
 
@@ -377,7 +378,7 @@ def _features(
 def checked_table(
     part: ChosenModel, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
 ) -> Table:
-    """A model's `transform`. If the model is a user's, its features depend on its `Check`."""
+    """Call a model's `transform`. The features of a user's model also wait for its `Check`."""
     if not part.is_users:
         return part.model.transform(context, images, rows, fit)
     check = check_of(part, context, images, fit)
@@ -408,7 +409,7 @@ def check_of(
         one = replace(few, entries=few.entries[:1], shapes=few.shapes[:1], starts=[0, 1])
         alone = features(replace(one, blocks=Nodes([few.pick([0])])))
         examples = Examples.of(part.choice.name, together, alone, few.blocks)
-        # The first setting that uses a loaded network tries loading it twice.
+        # A network is loaded twice, to compare the copies, only for the first setting that uses it.
         first = context.cached(("reloaded by", examples.prepared), lambda: examples)
         reload = first is examples and bool(first.prepared)
         tolerance = part.model.definition.tolerance if isinstance(part.model, FunctionModel) else 0
@@ -528,7 +529,7 @@ def _in_file(path: Path, name: str, context: Context) -> Any:
 
 
 def _definitions(features: Any, context: Context) -> dict[str, Any]:
-    """What each named model in use is, as dotted keys."""
+    """The `features` or `combine` of each named model that is in use, under dotted keys."""
     found: dict[str, Any] = {}
     names, named = [features], {**NAMED, **context.models}
     for name in names:

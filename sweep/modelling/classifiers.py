@@ -78,7 +78,8 @@ def classify(
         node.cost = neighbour_cost(features, split, distance)
         return node
     cells = n_train * n_images
-    # Each part has its own kernels, so that a combination shares them with its parts' own points.
+    # Each part of a combination has its own kernels, which are shared with the points that use that
+    # part's model alone.
     kernels = Nodes(
         gram_matrices(table.shards, n_train, n_images, standardize).costing(
             table.seconds + table.columns * (2e-11 * cells + 5e-9 * n_images),
@@ -91,7 +92,7 @@ def classify(
     classes = list(dict.fromkeys(entry.label for entry in split.images.source.entries))
     code = {label: place for place, label in enumerate(classes)}
     known = np.array([code[label] for label in split.labels[:n_train]])
-    # Only the number that the classifier reads is part of its key.
+    # Only the setting that this classifier uses enters the key.
     setting = cost if classifier == "svm" else alpha
     return predictions(kernels, features.weights, known, classes, classifier, setting, kernel_gamma)
 

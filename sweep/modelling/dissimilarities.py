@@ -1,4 +1,4 @@
-"""A layer's dissimilarity matrix, a strip of rows at a time, from two of its tiles at once."""
+"""A layer's dissimilarity matrix, computed in strips of rows with only two tiles in memory."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -27,7 +27,10 @@ DISSIMILARITY_VARIABLES = {
 
 
 def strips_of(tiles: Nodes, shape: tuple[int, int], metric: Metric) -> Nodes:
-    """From each tile's images to all, where the tiles make up an (image, feature) `shape`."""
+    """For each tile, the dissimilarities from the tile's images to all images.
+
+    Together the tiles form an (image, feature) array of this `shape`.
+    """
     images, length = shape
     rows = images / len(tiles)
     return Nodes(
@@ -47,7 +50,7 @@ def weighted_strips(strips: Sequence[FloatArray], weights: Sequence[float]) -> F
 
 @stage(version=1)
 def kept_rows(tile: FloatArray) -> FloatArray:
-    """Stores a tile, which each strip of the matrix would otherwise compute again."""
+    """Store a tile, so that it is not computed again for every strip of the matrix."""
     return tile
 
 
@@ -55,7 +58,7 @@ def kept_rows(tile: FloatArray) -> FloatArray:
 def dissimilarities(
     tiles: Sequence[FloatArray], index: int, length: int, metric: Metric
 ) -> FloatArray:
-    """From the images of one tile to every image, shape (image, other image)."""
+    """The dissimilarities from one tile's images to every image, shape (image, other image)."""
     ours = _points(tiles[index], length, metric)
     parts = []
     # Each pair is always taken in one order, so that the matrix is symmetric to the bit.
@@ -67,7 +70,7 @@ def dissimilarities(
         else:
             upper = np.triu(_squared_distances(ours, ours), 1)
             squares = upper + upper.T
-        # Between unit vectors, half the squared distance is 1 less the cosine.
+        # Between unit vectors, half the squared distance equals 1 minus the cosine.
         parts.append(np.sqrt(squares) if metric == "euclidean" else squares / 2)
     return np.hstack(parts, dtype=np.float32)
 
@@ -82,7 +85,7 @@ def model_rdm(features: FloatArray, metric: Metric) -> FloatArray:
 
 
 def _points(tile: FloatArray, length: int, metric: Metric) -> FloatArray:
-    """One row an image: of unit length, unless the metric is Euclidean.
+    """A row for each image, which has unit length unless the metric is Euclidean.
 
     A flat image has no direction. It is given a last axis of its own, which puts it at 0 from
     other flat images and at 1 from the rest.

@@ -1,4 +1,4 @@
-"""A fitted model apart from its training images: what it learned, as plain data."""
+"""What a fitted model learned, as plain data that needs none of its training images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +35,7 @@ def learn(
     *,
     check_built_in: bool = False,
 ) -> tuple[Learned, dict[str, Any]]:
-    """Fit a point's model in this process. Also gives the digest of each file that it read.
+    """Fit a point's model in this process. Returns what it learned, and notes on the files it read.
 
     A user's model is always checked for changes. A built-in model can change only if it outlives
     this process, so it is checked only with `check_built_in`.
@@ -50,7 +50,7 @@ def learn(
         own: dict[str, Any] = {"info": fit.info}
         nodes = list(fit.nodes)
         if check_built_in or part.is_users:
-            # They are public photographs, so that a shared model gives away no training image.
+            # The examples are public photographs, so a shared model reveals no training image.
             small = (resize(each, _EXAMPLE_PX, _EXAMPLE_PX) for each in photographs(True).values())
             shape = images.shapes[training.rows[0]]
             own["examples"] = {"images": np.array([*small], np.uint8), "shape": shape}
@@ -75,7 +75,7 @@ def restore(learned: Learned) -> tuple[Fit, ...]:
 def apply(
     p: ModelParameters, context: Context, learned: Learned, images: ImageBlocks, rows: Sequence[int]
 ) -> list[FloatArray]:
-    """Each part's features (image, feature) of any images, whether it was fitted to them or not."""
+    """The (image, feature) array of each part of a fitted model, for training or new images."""
 
     def features(model: Model, fit: Fit, images: ImageBlocks, rows: Sequence[int]) -> Node:
         return model.transform(context, model.view(context, images), rows, fit).matrix

@@ -215,7 +215,7 @@ class FunctionModel(Model):
 
         if fit.nodes:
             return Table.in_blocks(rows, lambda block: chosen(run(block)), 1000)
-        # One image at one setting gives an early error, and an estimate for every setting.
+        # Running one image at one setting finds errors early, and estimates every setting's cost.
         first, seconds = context.cached(
             (self.definition.function, images.whole), lambda: self._trial(context, images, fit)
         )
@@ -254,7 +254,8 @@ class FunctionModel(Model):
         return None if names is None else [*map(str, names)]
 
     def layer_names(self, context: Context, images: ImageBlocks) -> Sequence[str]:
-        # A fitted function cannot run without a fit. Only the names of what it gives are kept.
+        # A function with `fit` cannot run unfitted, so it is fitted to all the images here. Only
+        # the names of its layers are kept, so no test image affects a score.
         every = range(len(images))
         found, _ = self._trial(context, images, self.fit(context, images, Training(every, every)))
         return [*found] if isinstance(found, dict) else []
@@ -314,7 +315,7 @@ class _Call(NamedTuple):
 
     @contextmanager
     def ready(self, loaded: "_Loaded | None" = None) -> Iterator[Function]:
-        """The function with its parameters. It gets copies, which it may change."""
+        """The function with its parameters filled in, as copies that it may change."""
         with ExitStack() as stack:
             paths = {
                 name: (Path if is_path else str)(stack.enter_context(unpacked(contents)))
@@ -454,7 +455,7 @@ def _flat_copy(output: Any) -> NDArray[Any]:
 
 
 def _names_a_file(value: Any, context: Context) -> bool:
-    """Text such as "weights.pt" counts, or an edit of that file would go unnoticed."""
+    """Whether text such as "weights.pt" names a file, whose content must then enter the key."""
     is_name = isinstance(value, str) and len(value) < 255 and bool(value.strip("./"))
     is_name = is_name and any(mark in value for mark in "./\\")
     return is_name and context.cached(("exists", value), context.path(value).exists)

@@ -36,15 +36,15 @@ class Fit(NamedTuple):
     """
 
     nodes: tuple[Node, ...] = ()
-    #: What `transform` must know while it plans, such as a dictionary's size.
+    #: Anything that `transform` needs to know at planning time, such as a dictionary's size.
     info: Any = None
     provenance: tuple[Labels, ...] = ()
-    #: `ImageBlocks.digests` of any images outside the training set that it learned from.
+    #: The `ImageBlocks.digests` of any images outside the training set that the model learned from.
     seen: tuple[Node, ...] = ()
 
 
 class Table(NamedTuple):
-    """Features of some images, in shards of columns. Each shard's value is (image, feature).
+    """The features of some images. Each shard is an (image, feature) array of some columns.
 
     Examples
     --------
@@ -54,9 +54,9 @@ class Table(NamedTuple):
     """
 
     shards: Nodes
-    #: An estimate, for planning.
+    #: About how many features there are in all. Only the planner's estimates use it.
     columns: int
-    #: What it takes to work the shards out from stored blocks.
+    #: About how long it takes to compute the shards from the stored blocks that they read.
     seconds: float = 0
 
     @classmethod
@@ -74,11 +74,12 @@ class Table(NamedTuple):
 
 
 class ShapedLayer(NamedTuple):
-    """A layer of every image, in its own shape and not as a table. See `Model.shaped_layer`."""
+    """What `Model.shaped_layer` returns: a layer in its natural shape, such as a stack of maps."""
 
     #: The arrays and labels that were asked for, except dissimilarities.
     parts: Sequence[Part]
-    #: If dissimilarities were asked for: the values of consecutive images, and how many each has.
+    #: If dissimilarities were asked for, nodes that give the layer's values for consecutive images.
+    #: Each image has `columns` values.
     blocks: Nodes | None = None
     columns: int = 0
 
@@ -108,11 +109,11 @@ class Model(Parameters):
     True
     """
 
-    #: Defaults that differ in an experiment with no training images.
+    #: Defaults that replace the fields' own in an experiment that has no training images.
     untrained_defaults: ClassVar[dict[str, Any]] = {}
 
     def view(self, context: Context, images: ImageBlocks) -> ImageBlocks:
-        """The images as `fit` and `transform` want them: in colour, say, or at one width."""
+        """Prepare the images for `fit` and `transform`, for example in colour or at one width."""
         return images
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
@@ -146,11 +147,11 @@ class Model(Parameters):
         return training
 
     def column_count(self, context: Context, images: ImageBlocks, fit: Fit) -> int:
-        """Exactly how many features an image has. Asked only where there are no training images."""
+        """The exact number of features. Only experiments without training images ask for it."""
         return self.transform(context, images, [0], fit).columns
 
     def column_names(self, fit: Fit) -> list[str] | None:
-        """What each feature is, if there is more to say than its number."""
+        """A name for each feature, or None if the features are only numbered."""
         return None
 
     def layer_names(self, context: Context, images: ImageBlocks) -> Sequence[str]:
@@ -177,7 +178,7 @@ class Model(Parameters):
     def shaped_layer(
         self, context: Context, images: ImageBlocks, layer: str, wanted: Wanted
     ) -> ShapedLayer:
-        """One of `shaped_layers`, such as a stack of maps, for the experiment `features`."""
+        """Give one of `shaped_layers` for every image, for the experiment `features`."""
         raise NotImplementedError
 
     def boosting_picks(
@@ -190,7 +191,7 @@ class Model(Parameters):
 class Picks(NamedTuple):
     """What `detection` asks of `Model.boosting_picks`."""
 
-    #: Whether each training image is positive. Their features are the table's first rows.
+    #: Whether each training image is positive. The training images are the table's first rows.
     is_target: BoolArray
     #: The row of the image in which to show the features.
     example: int
@@ -215,6 +216,7 @@ class OneSizeModel(WidthParameters, Model):
     """
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
+        """Note the size of the first training image, or of the first image if none train."""
         return Fit(info=images.shapes[training.rows[0] if training else 0])
 
     def fitted_shape(self, images: ImageBlocks, rows: Sequence[int], fit: Fit) -> tuple[int, int]:

@@ -33,7 +33,10 @@ def layer_arrays(
     asked: Mapping[Any, Sequence[str]],
     metric: Metric,
 ) -> list[Part]:
-    """The parts of a result. `asked` gives, for each thing in `Wanted`, the layers to give it for.
+    """The parts of a result that hold a model's layers, or their dissimilarities, for a whole set.
+
+    `asked` maps each kind of output, such as "layers" or "dissimilarities", to the names of the
+    layers for which that output is wanted.
 
     The layer `activation` is whatever the model, or the combination, gives other experiments.
     """

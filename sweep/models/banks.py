@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from sweep.vision.operators.scale_space import ScaleSpace
 
 
-#: All that decides one bank's responses: how to draw its operators, or the `operators` themselves.
+#: Everything that decides a bank's responses: the settings for drawing its operators, or the
+#: `operators` themselves.
 Recipe = dict[str, Any]
 
 Separation = Annotated[float, Field(ge=0, le=1000)]
@@ -44,7 +45,7 @@ Order = Annotated[int, Field(ge=0, le=2)]
 
 _USUAL_SIZE = 50
 _MOST_SPACE_BYTES = 500e6
-#: What says which kind of operator is drawn.
+#: The parameters that decide which kind of operator is drawn.
 _FAMILY = ["separation", "sigma", "lobe_norm", "gain", "surround_ratio", "lobe_ratio"]
 _FAMILY += ["elongation", "single_lobe", "lobe_order", "turn_lobes"]
 
@@ -62,13 +63,14 @@ class BankParameters(Parameters):
     lobe_norm: Literal["printed", "unit"] = "printed"
     """`printed` is the paper's equation 3.2; `unit` makes each lobe sum to 1 inside the image."""
     gain: Literal["grey", "printed"] = "grey"
-    """`grey` divides printed lobes by √(2π) σ, giving grey levels; `printed` leaves them."""
+    """`grey` divides the `printed` lobes by √(2π) σ, so that responses are in grey levels;
+    `printed` does not divide them."""
     surround_ratio: Ratio = 1.6
     """How many times narrower the centre is than its surround, at separation 0."""
     lobe_ratio: Ratio = 1
     """How many times narrower the positive lobe is than the negative, at other separations."""
     elongation: Ratio = 1
-    """A lobe's width across the operator's axis over its width along it."""
+    """A lobe's width across the operator's axis, divided by its width along that axis."""
     single_lobe: bool = False
     """Leave out the negative lobe, as a control."""
     lobe_order: Order = 0
@@ -76,8 +78,9 @@ class BankParameters(Parameters):
     turn_lobes: bool = False
     """Give Gaussian lobes their own random angles too, which matters if they are elongated."""
     comparison: Comparison | None = None
-    """Makes the lobes' responses into a − b (`difference`), its `sign`, or (a − b) / (a + b + 1)
-    (`contrast`). Null is `difference`, or what `operators` were learned with."""
+    """How the lobes' responses a and b are combined: a − b (`difference`), its `sign`, or (a − b) /
+    (a + b + 1) (`contrast`). Null is `difference`, or the comparison that `operators` were learned
+    with."""
     operators: str | None = None
     """Use the operators of a search or of a learned bank, from the .nc file that `sweep export`
     wrote. They are stretched to fit the images."""
@@ -94,7 +97,7 @@ class BankParameters(Parameters):
         return next((name for name in names if getattr(self, name) != fields[name].default), "")
 
     def file(self, context: Context) -> OperatorFile | None:
-        """What `operators` names, read once for a plan."""
+        """The file that `operators` names, which is read once for each plan."""
         if not self.operators:
             return None
         return context.once(read_operators, context.path(self.operators))
@@ -104,7 +107,7 @@ class BankParameters(Parameters):
         return self.bank_size or len(self.file(context) or ())
 
     def recipe(self, shape: tuple[int, int], context: Context) -> Recipe:
-        """The bank for images of `shape`. Raises `SpecError` if there is none."""
+        """The bank's `Recipe` for images of `shape`. Raises `SpecError` if it does not fit."""
         if file := self.file(context):
             return self._from_file(file, shape, self.size(context))
         distance, diagonal = self.separation * self.sigma, math.hypot(shape[0] - 1, shape[1] - 1)
@@ -147,7 +150,7 @@ class BankParameters(Parameters):
         return file.settings | {"comparison": comparison, "bank_size": size, "operators": columns}
 
     def seconds(self, shape: tuple[int, int], images: int, size: int, *, scaled: bool) -> float:
-        """How long `bank_codes` takes for that many images, `scaled` in a `scale_space` or not."""
+        """Estimate the time of `bank_codes`. `scaled` means that it reads a `scale_space`."""
         support = math.prod(min(10 * self.sigma, side) for side in shape)
         if scaled and not self.lobe_order:
             support = min(support, 300)
@@ -173,7 +176,7 @@ class Bank(BankParameters, OneSizeModel):
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit
     ) -> Table:
         shape, recipe = fit.info[:2], fit.info[2]
-        # A scale space pays only where many random banks share it.
+        # A scale space saves time only if many random banks share it.
         is_shared = bool(images.tested_people) and "operators" not in recipe
 
         def prepare() -> tuple[Node, bool]:
@@ -187,7 +190,7 @@ class Bank(BankParameters, OneSizeModel):
 
 
 def draw(recipe: Recipe, *stream: str | int) -> Operators:
-    """Random operators. Their stream is named for `bank` alone, so families are paired."""
+    """Draw random operators. All families with the same `bank` use the same random numbers."""
     from sweep.vision.operators.banks import draw_bank
 
     family = {name: recipe[name] for name in _FAMILY if name not in SETTINGS}
@@ -196,15 +199,15 @@ def draw(recipe: Recipe, *stream: str | int) -> Operators:
 
 
 def respond(stack: FloatArray | ScaleSpace, bank: Operators, recipe: Recipe) -> FloatArray:
-    """The responses of these operators, by the recipe's `SETTINGS`."""
+    """The responses of these operators to the images, with the recipe's `SETTINGS`."""
     from sweep.vision.operators.banks import bank_responses
 
     return bank_responses(stack, bank, **{name: recipe[name] for name in SETTINGS})
 
 
 def _scale_space_of(images: Node, count: int, shape: tuple[int, int]) -> Node | None:
-    """`images` made ready for many random banks, unless that would take too much memory."""
-    # Whole tiles of images, at every level and with the margins.
+    """The images' scale space, which speeds up random banks, or None if it is too large."""
+    # The scale space holds whole tiles of images at every level, with their margins.
     memory = 4 * (count + 80) * (2 * math.prod(shape) + 100 * sum(shape) + 8000)
     return scale_space(images).costing(0, memory=memory) if memory < _MOST_SPACE_BYTES else None
 

@@ -16,7 +16,7 @@ Side = Annotated[int, Field(ge=2, le=1000)]
 
 
 class Sift(Model):
-    """The least distance from each of some training descriptors to an image's SIFT descriptors."""
+    """The distance from each sampled training descriptor to the image's nearest SIFT descriptor."""
 
     references: int = Field(1000, ge=1, le=100_000)
     """How many descriptors, at most, to take from the training images."""
@@ -89,7 +89,7 @@ class Silhouette(Grey):
 
 
 class Width(Model):
-    """The image's width alone. Where it tells the classes apart, the set is biased."""
+    """The image's width alone. If width tells the classes apart, the image set is biased."""
 
     def transform(
         self, context: Context, images: ImageBlocks, rows: Sequence[int], fit: Fit

@@ -25,7 +25,7 @@ class Gabor(Model):
     sigma_ratio: float = Field(0.56, ge=0.1, le=4)
     """The σ of a filter's envelope, in wavelengths; 0.56 passes one octave."""
     aspect: float = Field(1, ge=0.1, le=10)
-    """The envelope's width across the stripes over its length along them."""
+    """The envelope's width across the stripes, divided by its length along them."""
     cells: tuple[Count, Count] = (8, 8)
     """The rows and columns of the grid, which covers an image of any size."""
 

@@ -46,7 +46,7 @@ _ENOUGH_COMPARISONS, _MOST_COMPARISONS, _MOST_GALLERIES = 250_000, 5_000_000, 10
 
 Selection = Literal["random", "top", "forward"]
 
-#: The parameters that a pool varies, and those that list their values.
+#: Each parameter that varies within a pool, and the parameter that lists its values.
 _VARIED = {
     "sigma": "pool_sigmas",
     "separation": "pool_separations",
@@ -56,7 +56,7 @@ _VARIED = {
 
 
 class Learning(TypedDict):
-    """What every stage of one selection shares, but for the images."""
+    """The arguments, other than the images, that all stages of one selection share."""
 
     families: list[Recipe]
     pool_size: int
@@ -69,18 +69,19 @@ class Learning(TypedDict):
 
 class LearningParameters(BankParameters):
     selection: Selection = "random"
-    """How the bank is taken from the pool: at random, by each operator's own A′, or one operator at
-    a time, for what it adds to those before it."""
+    """How operators are chosen from the pool: at `random`; the `top` ones by their own A′; or by
+    `forward` selection, which adds the operator that most improves the bank so far."""
     pool_size: int = Field(10_000, ge=1, le=200_000)
-    """Candidate operators, in equal shares of each combination of the next four that fits."""
+    """How many candidate operators to draw. They are shared equally among the combinations of the
+    next four parameters that fit the images."""
     pool_sigmas: tuple[Sigma, ...] = Field((1, 2, 4, 8), min_length=1, max_length=10)
     """The candidates' values of `sigma`."""
     pool_separations: tuple[Separation, ...] = Field((1, 3, 6, 9), min_length=1, max_length=10)
-    """Their values of `separation`."""
+    """The candidates' values of `separation`."""
     pool_orders: tuple[Order, ...] = Field((0,), min_length=1, max_length=10)
-    """Their values of `lobe_order`."""
+    """The candidates' values of `lobe_order`."""
     pool_elongations: tuple[Ratio, ...] = Field((1,), min_length=1, max_length=10)
-    """Their values of `elongation`."""
+    """The candidates' values of `elongation`."""
     learn_mirrored: bool = False
     """Also learn on each learning person's mirror images, as one more person."""
 
@@ -89,10 +90,10 @@ class LearnedBank(LearningParameters, OneSizeModel):
     """Two-lobe operators chosen on the training images, and scaled by their deviations there."""
 
     selection: Selection = "forward"
-    """How the bank is taken from the pool: at random, by each operator's own A′, or one operator at
-    a time, for what it adds to those before it."""
+    """How operators are chosen from the pool: at `random`; the `top` ones by their own A′; or by
+    `forward` selection, which adds the operator that most improves the bank so far."""
     selection_distance: Distance = "l2"
-    """The distance that `forward` selection serves. Give it the experiment's `distance`."""
+    """The distance for which `forward` selection chooses. Set it to the experiment's `distance`."""
 
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
         if self.operators:

@@ -1,4 +1,4 @@
-"""Chosen operators as a result's variables, and back from a file that holds one such result."""
+"""Store chosen operators as variables of a result, and read them from an exported result."""
 
 from __future__ import annotations
 
@@ -45,10 +45,10 @@ BANK_VARIABLES = {
 
 @dataclass(frozen=True, slots=True, eq=False)
 class OperatorFile:
-    """What `sweep export` wrote of one search or one learned bank."""
+    """The operators of one search or one learned bank, as `sweep export` wrote them."""
 
     name: str
-    #: With one row for each operator, best first: the `FIELDS`, or a search's `boxes`.
+    #: The `FIELDS`, or a search's `boxes`. Each has a row for each operator, best first.
     columns: dict[str, Any]
     #: A learned bank's `SETTINGS` and the `shape` of its images, or a search's `grid`.
     settings: dict[str, Any]
@@ -63,7 +63,7 @@ class OperatorFile:
         return Labels({self.name: {"sha256": content_key(self.columns, self.settings)}})
 
     def refuse_seen(self, tested: Iterable[Entry]) -> None:
-        """A score on the people who chose the operators would be too high."""
+        """Refuse to test anyone on whom the operators were chosen, which would inflate scores."""
         if seen := next((entry for entry in tested if entry.digest in self.seen), None):
             raise SpecError(
                 f"the operators in {self.name} were chosen on {seen.label or seen.name!r}, who "

@@ -86,6 +86,7 @@ class Parameters(BaseModel):
 
     @classmethod
     def explain_unknown(cls, key: str, accepted: Mapping[str, FieldInfo]) -> str:
+        """The error message for a parameter that is not accepted."""
         return f"unknown key. {suggest(key, accepted)}"
 
     @classmethod
@@ -104,6 +105,7 @@ class Parameters(BaseModel):
 
     @classmethod
     def refuse_unknown(cls, values: Mapping[str, Any], context: Context) -> None:
+        """Raise `SpecError` if any of these parameters is not accepted."""
         accepted = cls.accepted_fields(values.get(cls.choice_field), context)
         for key in values.keys() - accepted.keys():
             raise SpecError(f"{key}: {cls.explain_unknown(key, accepted)}")
@@ -243,6 +245,7 @@ class Variable:
 
     @property
     def attrs(self) -> dict[str, str]:
+        """The attributes that the variable has in a result."""
         # The items are JSON text, since an attribute in a NetCDF file cannot be a mapping.
         items = json.dumps(asdict(self.items)) if self.items else ""
         optional = {"units": self.units, "items": items}
@@ -336,6 +339,7 @@ class Context:
 
     @classmethod
     def at(cls, base: Path, data: Mapping[str, Any] | None) -> Self:
+        """A context for the folder `base`. `data` gives the folders of named image sets."""
         copies = {name: Path(path).expanduser().resolve() for name, path in (data or {}).items()}
         return cls(base, copies)
 

@@ -13,7 +13,7 @@ from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.gabor import Filters
 
 _DIMS = ("image", "patch")
-#: The fields of a located block, after d².
+#: Indices along the `field` axis of a block that has `located` pooling. Index 0 is d².
 _BAND, _ROW, _COLUMN = 1, 2, 3
 
 MATCH_VARIABLES = {
@@ -58,7 +58,7 @@ def patch_labels(dictionary: Dictionary) -> Labels:
 
 
 def kept_patches(dictionary: Dictionary, filters: Filters) -> tuple[Mosaic, Labels]:
-    """The dictionary, flat, and what it takes besides `patch_labels` to shape it again."""
+    """The dictionary as a flat array, and the labels that help to restore its shape."""
     counts, _, widths = zip(*dictionary.groups, strict=True)
     angles = np.array(filters.orientations_deg, float)
     shape = (len(angles) * int(np.prod(dictionary.groups, axis=1).sum()),)
@@ -74,7 +74,7 @@ def responses(
     curve: Curve,
     pooling: Pooling,
 ) -> Mosaic:
-    """C2. With `located` pooling it comes from the search that `positions` needs anyway."""
+    """The C2 responses. With `located` pooling they reuse the search that `positions` runs."""
     rows = _rows(context, images, filters, dictionary, pooling)
     return _by_image("c2", (c2_tile(row, curve) for row in rows), images, dictionary, "float32")
 
@@ -151,6 +151,6 @@ def _rows(
     dictionary: Dictionary,
     pooling: Pooling,
 ) -> list[Nodes]:
-    """For each block of images, its shards."""
+    """For each block of images, a node for each shard of the dictionary."""
     shards = c2_of_all(context, images, filters, dictionary, pooling)
     return [Nodes(row) for row in zip(*shards, strict=True)]

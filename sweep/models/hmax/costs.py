@@ -1,4 +1,4 @@
-"""What S1, C1 and the stages that read them take on the reference core, for `Node.costing`."""
+"""Estimates of the time, disk space and memory that HMAX's stages need, for `Node.costing`."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,8 @@ from sweep.vision.hmax.gabor import Filters
 Estimate = dict[str, float]
 
 _SECONDS_PER_RESPONSE = 3.3e-9
-#: How much faster a GPU is than that core, roughly, and what PyTorch and CUDA hold on the host.
+#: Roughly how much faster a GPU is than the reference core, and how much of the host's memory
+#: PyTorch and CUDA take.
 _GPU_SPEED, _GPU_HOST_BYTES = 15, 2e9
 
 
@@ -34,7 +35,7 @@ def s1(filters: Filters, pixels: int) -> Estimate:
 
 
 def s1_summaries(filters: Filters, pixels: Sequence[int]) -> Estimate:
-    """Of images with so many pixels each."""
+    """The estimate for a block of images. `pixels` lists the number of pixels in each image."""
     disk, memory = 8 * len(pixels) * _depth(filters), 12 * _depth(filters) * max(pixels)
     return s1(filters, sum(pixels)) | {"disk": disk, "memory": memory}
 

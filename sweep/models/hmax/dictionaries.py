@@ -20,8 +20,8 @@ from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.hmax.dictionary import cut_patches, draw_origins
 from sweep.vision.hmax.gabor import Filters
 
-#: The value of a dictionary's node, one item for each size of patch: `patches` (patch,
-#: orientation, y, x), and `source` (patch,), the place of its image among those it was cut from.
+#: The value of a dictionary's node, with one dict for each size of patch. `patches` has the shape
+#: (patch, orientation, y, x). `source` gives the index of the image that each patch was cut from.
 Groups = list[dict[str, Any]]
 
 
@@ -34,7 +34,7 @@ class PatchParameters(C1Parameters):
     dictionary_height_px: int | None = Field(140, ge=1, le=10_000)
     """The `height_px` of `dictionary_images`."""
     dictionary_draw: Annotated[int, Replicate()] = Field(0, ge=0)
-    """Numbers independent dictionaries from the same images."""
+    """Which random dictionary to draw from the same images."""
     patches: int | None = Field(None, ge=1, le=1_000_000)
     """How many patches to cut, shared evenly among the sizes: by default 10,000 for a universal
     dictionary and 1,000 for a specific one."""
@@ -123,7 +123,7 @@ def per_image_dictionary(
     stream: Stream,
     count: int,
 ) -> Dictionary:
-    """`count` patches from each image. Those of the first n images depend on no later one."""
+    """Cut `count` patches from each image. An image's patches do not depend on later images."""
     digests = tuple(images.entries[row].digest for row in rows)
     return context.once(_cut, context, images, tuple(rows), recipe_of(p, count, stream), digests)
 

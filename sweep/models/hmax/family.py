@@ -1,4 +1,4 @@
-"""The wider HMAX family as a model, and the members of it that have names."""
+"""The wider HMAX family as a model."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -22,12 +22,13 @@ from sweep import (
 )
 from sweep.errors import SpecError
 from sweep.for_models import Source, Stream, images_at, matrix
-from sweep.models.hmax.standard import refuse_overlap
+from sweep.models.hmax.standard import outside_digests
 from sweep.vision.arrays import FloatArray
 from sweep.vision.hmax.cosine import Dictionary, Matching
 from sweep.vision.hmax.pyramid import Pyramid
 
-# A dictionary is learned from this many windows a patch, within limits, of at most so many images.
+# A dictionary is learned from `_WINDOWS` windows for each patch, but from no fewer than
+# `_FEWEST_WINDOWS` in all. They come from at most `_MOST_IMAGES` images.
 _WINDOWS, _FEWEST_WINDOWS, _MOST_IMAGES = 30, 10_000, 400
 _MOST_INPUTS = 4096
 
@@ -50,13 +51,14 @@ class Hmax(Model):
     sigma_px: float = Field(1.3, ge=0.4, le=25)
     """The σ of a filter's envelope across the stripes."""
     aspect: float = Field(0.7, ge=0.1, le=2)
-    """The envelope's width across the stripes over its length along them."""
+    """The envelope's width across the stripes, divided by its length along them."""
     phase: Literal["even", "odd", "quadrature"] = "even"
     """Filters for bars, for edges, or both. Unless it is `signed`, a pair gives its amplitude."""
     signed: bool = False
     """Keep positive and negative responses in channels of their own."""
     inhibition: float = Field(0, ge=0, lt=1)
-    """Take from each S1 unit this share of the strongest orientation's response at its place."""
+    """Subtract from each S1 unit this fraction of the strongest orientation's response at its
+    place."""
     step_px: int = Field(4, ge=1, le=64)
     """The distance between C1 units."""
     c1_pooling: Literal["max", "mean"] = "max"
@@ -69,7 +71,7 @@ class Hmax(Model):
     dictionary_images: Source = "photographs"
     """The images of a universal dictionary. None of them may be among the images under test."""
     dictionary_draw: Annotated[int, Replicate()] = Field(0, ge=0)
-    """Numbers independent dictionaries from the same images."""
+    """Which random dictionary to draw from the same images."""
     patches: int = Field(500, ge=1, le=20_000)
     """How many patches."""
     patch_size: int = Field(4, ge=1, le=32)
@@ -83,7 +85,7 @@ class Hmax(Model):
     sparse: bool = False
     """A patch reads only its strongest channel at each place (Mutch & Lowe 2008)."""
     threshold: float = Field(0, ge=0, lt=1)
-    """An S2 unit gives the excess of the cosine over this."""
+    """An S2 unit responds with the amount by which the cosine exceeds this threshold."""
     c2_pooling: Literal["max", "soft"] = "max"
     """The best S2 response in a square, or the fourth root of the mean squared response under a
     Gaussian."""
@@ -111,12 +113,9 @@ class Hmax(Model):
     def fit(self, context: Context, images: ImageBlocks, training: Training | None) -> Fit:
         if self.dictionary == "universal":
             sources = images_at(context, self.dictionary_images, images.height_px, images.skip_bad)
-            every, seen = range(len(sources)), []
-            if training:
-                context.once(refuse_overlap, images, sources)
-                seen = [context.once(ImageBlocks.digests, sources, every)]
-            node = self._dictionary(self.view(context, sources), every)
-            return Fit((node,), provenance=(sources.provenance,), seen=tuple(seen))
+            seen = (context.once(outside_digests, images, sources),) if training else ()
+            node = self._dictionary(self.view(context, sources), range(len(sources)))
+            return Fit((node,), provenance=(sources.provenance,), seen=seen)
         training = self.require_training(training, f"hmax with `dictionary: {self.dictionary}`")
         if self.dictionary == "specific":
             return Fit((self._dictionary(images, training.sources, training.stream),))
@@ -177,7 +176,7 @@ class Hmax(Model):
 
     @property
     def _seconds(self) -> float:
-        """For one image: S1 and C1, and then S2."""
+        """The estimated time for one image's S1 and C1, plus its S2."""
         products = (self._inputs + self.patches) * (self.components or self._inputs)
         return self._positions * (1e-7 * self.step_px**2 + 5e-11 * products)
 

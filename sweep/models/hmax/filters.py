@@ -24,7 +24,7 @@ class GpuFilters(Filters):
 
 
 def require_torch() -> None:
-    """Only stages ask, as the machine that plans a sweep needs no GPU."""
+    """Require PyTorch. Only stages call this, because the machine that plans needs no GPU."""
     if not find_spec("torch"):
         raise SpecError(
             "device: cuda needs PyTorch. Run `pip install '.[gpu]'` in rfsweep's folder, or use "
@@ -36,13 +36,14 @@ class FilterParameters(Parameters):
     sizes_px: tuple[Pixels, ...] = Field(_PAPER.sizes_px, max_length=128)
     """The side of the Gabor filter at each scale."""
     wavelength_divisor: float = _PAPER.wavelength_divisor
-    """Scale k, from 0, has the wavelength 2 × size / (this − k × the step)."""
+    """Scale k, counted from 0, has the wavelength 2 × size / (`wavelength_divisor` − k ×
+    `wavelength_divisor_step`)."""
     wavelength_divisor_step: float = _PAPER.wavelength_divisor_step
     """See `wavelength_divisor`."""
     sigma_ratio: float = _PAPER.sigma_ratio
     """The σ of a filter's envelope, in wavelengths."""
     aspect: float = _PAPER.aspect
-    """The envelope's width across the stripes over its length along them."""
+    """The envelope's width across the stripes, divided by its length along them."""
     orientations_deg: tuple[float, ...] = Field(_PAPER.orientations_deg, max_length=64)
     """The filters' orientations; at 0 the stripes are vertical."""
     orientations: int | None = Field(None, ge=1, le=64)
@@ -54,7 +55,7 @@ class FilterParameters(Parameters):
     pool_scale: float = Field(1, ge=0.1, le=20)
     """Multiplies every `pool_px`, which is then rounded."""
     pool_overlap: int = _PAPER.pool_overlap
-    """A band's squares are `pool_px` / this apart."""
+    """The distance between a band's squares is `pool_px` divided by this number."""
 
     @model_validator(mode="after")
     def _one_way_to_orient(self) -> Self:
@@ -70,8 +71,8 @@ class FilterParameters(Parameters):
 
 class C1Parameters(FilterParameters):
     semisaturation: float | None = Field(None, ge=1e-4)
-    """Divide each C1 unit by this plus the norm over the orientations at its place, which discounts
-    contrast. Serre et al. (2004) do not."""
+    """Divide each C1 unit by the sum of this constant and the norm of all orientations at the
+    unit's place, which discounts contrast. Serre et al. (2004) do not."""
     device: Literal["cpu", "cuda"] = "cpu"
     """`cuda` computes S1, C1 and C2 on an NVIDIA GPU, with the extra `gpu`. The values are the same
     to rounding, and are stored apart."""
@@ -82,7 +83,7 @@ class C1Parameters(FilterParameters):
 
 
 def even_angles(count: int) -> tuple[float, ...]:
-    """Orientations from 90° onward, each within ±90°. Four are those of Serre et al. (2004)."""
+    """Evenly spaced orientations within ±90°, starting at 90°. Serre et al. (2004) use four."""
     return (90.0, *(180 * step / count - 90 for step in range(1, count)))
 
 

@@ -25,11 +25,6 @@ def c1_blocks(context: Context, images: ImageBlocks, filters: Filters) -> Nodes:
     return maps_of(context, images, filters, "c1").tiles
 
 
-def c1_units(context: Context, images: ImageBlocks, filters: Filters) -> list[int]:
-    """How many positions each image's C1 has, over all bands."""
-    return context.once(_c1_units, images, filters)
-
-
 @stage(version=1)
 def hmax_c1(images: Sequence[FloatArray], filters: Filters) -> list[list[FloatArray]]:
     if isinstance(filters, GpuFilters):
@@ -62,7 +57,8 @@ def hmax_s1(images: Sequence[FloatArray], filters: Filters) -> list[FloatArray]:
 
 
 @lasting
-def _c1_units(images: ImageBlocks, filters: Filters) -> list[int]:
+def c1_units(images: ImageBlocks, filters: Filters) -> list[int]:
+    """How many positions each image's C1 has, over all bands."""
     units = {s: sum(h * w for h, w in filters.c1_shapes(*s)) for s in set(images.shapes)}
     return [units[shape] for shape in images.shapes]
 
@@ -73,7 +69,7 @@ def _c1_maps(context: Context, images: ImageBlocks, filters: Filters) -> MosaicG
         plain = c1_blocks(context, images, replace(filters, semisaturation=None))
         blocks = [normalised_c1(block, filters.semisaturation) for block in plain]
     else:
-        units = c1_units(context, images, filters)
+        units = context.once(c1_units, images, filters)
         blocks = [
             hmax_c1(block, filters).costing(
                 **costs.c1(filters, images.pixels(rows), sum(units[rows.start : rows.stop]))

@@ -55,7 +55,7 @@ def image_sizes(images: ImageBlocks) -> Labels:
 def unit_centres(
     units: IntArray, step_px: IntArray | int, pool_px: IntArray | int, length_px: IntArray | int
 ) -> FloatArray:
-    """Where C1 units lie along an image, whose first pixel is at 0 and whose edge cuts them."""
+    """The centres of C1 units in pixels from 0, allowing for units cut off by the image's edge."""
     first = units * step_px
     return np.asarray((first + np.minimum(first + pool_px, length_px) - 1) / 2)
 
@@ -68,7 +68,7 @@ def as_maps(
     blocks: Sequence[Node],
     starts: Sequence[int],
 ) -> MosaicGroup:
-    """Describe the arrays that these blocks of a layer make. Stored ones are then kept in them."""
+    """Describe the zarr arrays that these blocks of a layer form, and in which they are stored."""
     depth = len(filters.orientations_deg)
     largest: Sequence[tuple[int, ...]]
     usual: Sequence[tuple[int, ...]]
@@ -97,7 +97,10 @@ def as_maps(
 
 
 def _sizes(images: ImageBlocks) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The greatest height and width, and ones that most images fit and that seldom change."""
+    """The greatest height and width, and a rounded height and width that most images fit in.
+
+    The rounded size decides the chunks, and seldom changes when images are added.
+    """
     largest = np.max(images.shapes, axis=0)
     usual = np.minimum(largest, 2 ** np.ceil(np.log2(1.25 * np.median(images.shapes, axis=0))))
     return (int(largest[0]), int(largest[1])), (int(usual[0]), int(usual[1]))

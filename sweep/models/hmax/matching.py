@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sweep.vision.hmax import gpu
     from sweep.vision.hmax.c2 import Matcher
 
-#: `located` is `global` with each patch's best place.
+#: `located` pools like `global`, and also keeps the place of each patch's best match.
 Pooling = Literal["global", "regional", "located"]
 #: Rows of (group, start, stop).
 Spans = list[tuple[int, int, int]]
@@ -33,7 +33,7 @@ _SHARD_PATCHES = {"global": 2500, "located": 2500, "regional": 600}
 
 @dataclass(frozen=True)
 class Curve:
-    """From a least squared distance to a C2 response."""
+    """The function that turns a patch's least squared distance into a C2 response."""
 
     kind: str
     gamma: float
@@ -52,13 +52,13 @@ def c2_blocks(
     dictionary: Dictionary,
     pooling: Pooling,
 ) -> list[Nodes]:
-    """For each shard of the dictionary, a node for each of `blocks`, which list rows."""
-    c1, units = c1_blocks(context, images, filters), c1_units(context, images, filters)
+    """For each shard of the dictionary, a node for each block. `blocks` lists each block's rows."""
+    c1, units = c1_blocks(context, images, filters), context.once(c1_units, images, filters)
     maps = [images.pick(rows, c1) for rows in blocks]
     positions = [sum(units[row] for row in rows) for rows in blocks]
     is_gpu, shards = isinstance(filters, GpuFilters), []
     prepare, match = (gpu_matcher, gpu_c2) if is_gpu else (matchers, hmax_c2)
-    # Each shard sends the maps to the GPU again.
+    # Shards are larger on a GPU, because the maps are copied to the GPU once for each shard.
     most = _SHARD_PATCHES[pooling] * (4 if is_gpu and pooling != "regional" else 1)
     for spans in _shards(dictionary, most):
         counts = np.array([stop - start for _, start, stop in spans])
@@ -84,7 +84,7 @@ def c2_of_all(
     pooling: Pooling,
 ) -> list[Nodes]:
     """`c2_blocks` in the set's own blocks, which every sweep with this dictionary shares."""
-    blocks = context.once(_spans, images)
+    blocks = context.cached((images, "spans"), lambda: tuple(images.spans()))
     return context.once(c2_blocks, context, images, blocks, filters, dictionary, pooling)
 
 
@@ -160,17 +160,16 @@ _BYTES_PER_MATCH = {"global": 4, "located": 16, "regional": 4 * REGIONS}
 
 
 def _seconds_per_window(counts: Any, lengths: Any, pooling: Pooling) -> float:
-    """Fitted to natural images: a cost to project the window, and one for each patch's bound."""
+    """The time to project a window and bound each patch's distance, as timed on natural images."""
     bounds = counts @ (2.5e-10 + 1.6e-12 * lengths) * (4 if pooling == "regional" else 1)
     return float(3e-10 * lengths.sum() + bounds)
 
 
-def _spans(images: ImageBlocks) -> tuple[range, ...]:
-    return tuple(images.spans())
-
-
 def _shards(dictionary: Dictionary, most: int) -> list[Spans]:
-    """All of a small dictionary, or else one size at a time: sizes share no work on an image."""
+    """Divide a dictionary into shards. A small dictionary is a single shard.
+
+    A large dictionary is divided by patch size first, because different sizes share no work.
+    """
     counts = [count for count, _, _ in dictionary.groups]
     if len(dictionary) <= most:
         return [[(group, 0, count) for group, count in enumerate(counts)]]

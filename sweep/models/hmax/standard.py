@@ -85,8 +85,7 @@ class C2(PatchParameters, Model):
             found = universal_dictionary(self, context, images.skip_bad)
             if training and self.dictionary == "universal":
                 sources = dictionary_sources(self, context, images.skip_bad)
-                context.once(refuse_overlap, images, sources)
-                seen = [context.once(ImageBlocks.digests, sources, range(len(sources)))]
+                seen = [context.once(outside_digests, images, sources)]
         elif training and (nest := training.nest):
             count = nest.patches_per_image
             found = per_image_dictionary(
@@ -152,7 +151,7 @@ class C2(PatchParameters, Model):
         if self.layer != "c2":
             return None
         if self.pooling != "global":
-            raise SpecError("picks: it needs one feature for each patch. Leave out `pooling`.")
+            raise SpecError("`picks` needs one feature for each patch. Leave out `pooling`.")
         return first_picks(context, images, self.filters, table, fit, picks)
 
 
@@ -187,7 +186,8 @@ def _c1_names(filters: Filters, fit: Fit) -> list[str]:
 def _shaped_maps(
     context: Context, images: ImageBlocks, filters: Filters, layer: MapLayer, wanted: Wanted
 ) -> ShapedLayer:
-    # Labels that differ along an axis split the result, so each comes only with what needs it.
+    # Labels that differ between points split the result into groups, so a label is added only when
+    # a requested variable needs it.
     parts: list[Part] = []
     if "layers" in wanted:
         parts += (
@@ -203,7 +203,7 @@ def _shaped_maps(
     try:
         context.once(images.common_shape, range(len(images)))
     except SpecError as error:
-        raise SpecError(f"for {layer} dissimilarities, {error} C2's suit any sizes.") from None
+        raise SpecError(f"for {layer} dissimilarities, {error} C2 works with any sizes.") from None
     group = maps_of(context, images, filters, layer)
     blocks = context.cached((flat_maps, group), lambda: Nodes(map(flat_maps, group.tiles)))
     return ShapedLayer(parts, blocks, sum(math.prod(shape[1:]) for shape in group.shapes))
@@ -222,7 +222,8 @@ def c1_vectors(maps: Sequence[Sequence[FloatArray]], power: float) -> FloatArray
 @stage(version=1, kind="inline")
 def c2_responses(rows: Sequence[FloatArray], curve: Curve) -> FloatArray:
     distance_sq: FloatArray = matrix.function(rows)
-    # float32 ends near exp(−87) and float64 near exp(−708), and a feature of zeros is lost.
+    # exp(−x) becomes 0 near x = 87 in float32 and x = 708 in float64. A feature that is 0 for every
+    # image tells nothing.
     if curve.gamma * distance_sq.min(axis=0).max() > 700:
         raise SpecError(f"at gamma {curve.gamma:g}, some features are 0 for every image. Lower it.")
     return curve(distance_sq.astype(float) if curve.gamma * distance_sq.max() > 80 else distance_sq)
@@ -236,7 +237,8 @@ def from_first_images(shards: Sequence[FloatArray], groups: Groups, count: int) 
     return values[:, kept.repeat(values.shape[1] // len(kept))]
 
 
-def refuse_overlap(images: ImageBlocks, sources: ImageBlocks) -> None:
+def outside_digests(images: ImageBlocks, sources: ImageBlocks) -> Node:
+    """`Fit.seen` for a dictionary's `sources`, which must share no file with the tested images."""
     digests = {entry.digest for entry in sources.entries}
     if shared := next((entry for entry in images.entries if entry.digest in digests), None):
         raise SpecError(
@@ -244,3 +246,4 @@ def refuse_overlap(images: ImageBlocks, sources: ImageBlocks) -> None:
             f"{images.source.name}, which may be tested. Give images that share none with it, or "
             "use `dictionary: specific`."
         )
+    return sources.digests(range(len(sources)))

@@ -24,7 +24,7 @@ SUMMARY_VARIABLES = {
 def summaries(
     context: Context, images: ImageBlocks, filters: Filters, layer: MapLayer
 ) -> list[Part]:
-    """S1 need not be stored for this."""
+    """The mean and maximum of each map of a layer. S1 is summarised without being stored."""
     levels = len(filters.sizes_px if layer == "s1" else filters.pool_px)
     shape = len(images), levels, len(filters.orientations_deg)
     if layer == "s1":
