@@ -75,6 +75,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
+            extensions: [griffe_sphinx]  # Shows the `#:` comments of fields.
             filters: ["!^_", "!^model_config$"]
             heading_level: 3
             members_order: source
