@@ -23,7 +23,8 @@ from sweep.engine.graph.task import block_path
 from sweep.engine.runtime.evaluate import compute
 from sweep.engine.runtime.in_process import evaluate
 from sweep.engine.spec.user_code import blaming
-from sweep.engine.store.chunks import load_block
+from sweep.engine.store.chunks import is_sound, load_block
+from sweep.engine.store.records import RECORDS
 from sweep.errors import DamageError, ModelChangedError, SpecError
 from sweep.vision.arrays import FloatArray
 
@@ -37,6 +38,10 @@ _MOST_ROUNDING = 0.3
 
 _NETWORK_REMEDY = "If it is a network, put it in evaluation mode with `.eval()`."
 _ROUNDING_REMEDY = "If that is only rounding, allow it with `@sweep.model(tolerance=...)`."
+_NEW_VERSION_REMEDY = (
+    "Or, to use the model as it is now, give another --store, or raise `version` in its "
+    "`@sweep.model(version=...)` or `@sweep.stage(version=...)` and add --replace."
+)
 
 
 #: (example, feature), or a dict with such an array for each of a model's layers.
@@ -114,7 +119,10 @@ class Check(NamedTuple):
 def model_behaviour(
     examples: Examples, values: Sequence[Any], tolerance: float, reload: bool
 ) -> Behaviour:
-    """Record a model's features of the examples, if they depend on nothing but each image."""
+    """Record a model's features of the examples, if they depend on nothing but each image.
+
+    The store knows this stage's blocks by its name: see `inventory.is_behaviour`.
+    """
     name, together = examples.model_name, examples.together
     # The second copy of the model comes first, so that a worker need not hold both copies at once.
     reloaded = examples.compute(together, values, reload=True) if reload else None
@@ -176,17 +184,28 @@ def require_unchanged(held: Iterable[Node], load: Callable[[Node], Any]) -> None
 
 
 def refuse_changed_models(plan: Plan) -> None:
-    """`require_unchanged`, for the behaviours that a plan's store holds."""
+    """`require_unchanged`, for every behaviour that has been recorded in a plan's store."""
+    store = plan.store
 
     def load(node: Node) -> Any:
-        # A store does not keep decoded images after a run, so inputs are read from their files.
-        if node.stage.is_input:
-            return next(evaluate([node], 1))
-        return load_block(plan.store, block_path(node))[0]
+        with suppress(DamageError):
+            return load_block(store, block_path(node))[0]
+        # A run deletes its decoded images, and `clean` may have freed a model's fit.
+        return next(evaluate([node], 1))
 
-    if (recorded := behaviours(all_nodes(plan.sweeps).values())) and plan.store.is_created():
-        with suppress(DamageError):  # The run repairs the damage, and then its workers check.
-            require_unchanged(filter(Inventory(plan.store).holds, recorded), load)
+    if not ((nodes := behaviours(all_nodes(plan.sweeps).values())) and store.is_created()):
+        return
+    sources = {path for _, record in store.load_all(RECORDS) for path in record["sources"]}
+    held = Inventory(store)
+    recorded = [node for node in nodes if held.holds(node) or block_path(node) in sources]
+    for node in recorded:
+        if not is_sound(store, block_path(node)):
+            raise ModelChangedError(
+                f"{store}/{block_path(node)} is damaged or absent, so nothing shows whether the "
+                f"model {node.args[0].value.model_name} still gives the features that the store "
+                f"holds. Restore that file from a backup. {_NEW_VERSION_REMEDY}"
+            )
+    require_unchanged(recorded, load)
 
 
 def has_changed(behaviour: Behaviour, found: Outputs) -> bool:
@@ -215,9 +234,7 @@ def _require_stored_behaviour(examples: Examples, behaviour: Behaviour, found: O
         raise ModelChangedError(
             f"the model {examples.model_name} no longer gives the features that the store holds. "
             "A file that it opens or a package that it uses has changed, or differs between "
-            "machines. Restore the file or the package. Or, to use the model as it is now, give "
-            "another --store, or raise `version` in its `@sweep.model(version=...)` or "
-            "`@sweep.stage(version=...)` and add --replace."
+            f"machines. Restore the file or the package. {_NEW_VERSION_REMEDY}"
         )
 
 

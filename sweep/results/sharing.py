@@ -14,6 +14,7 @@ from posixpath import dirname
 from typing import TYPE_CHECKING
 
 from sweep.engine.store.codec import fingerprint
+from sweep.engine.store.inventory import is_behaviour
 from sweep.engine.store.objects import METADATA, Store
 from sweep.engine.store.records import WANTED, Record
 from sweep.errors import SpecError, StoreError, suggest
@@ -106,6 +107,10 @@ def _copy(results: Results, record: Record, target: Store, folders: Collection[s
             data = record.read(results.store, source, file)
             target.write(f"{record.name}/{file}", data)
             files[file] = fingerprint(data)
+    if any(map(is_behaviour, record.sources)):
+        # A model's record holds features of images, and is not shared. Nothing in the copy shows
+        # that the model is unchanged, so no run may recompute these points without --replace.
+        record = replace(record, points=[f"unchecked {key}" for key in record.points])
     # The key is replaced. With the original key, running the pipeline on the copy would wrongly
     # treat the result as complete.
     replace(record, key="exported", files=files, sources=[], maps={}).save(target)

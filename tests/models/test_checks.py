@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.errors import ModelChangedError, RunError, SpecError
+from sweep.engine.store.objects import Store
+from sweep.errors import ModelChangedError, RunError, SpecError, StoreError
 from sweep.modelling import checks
 from sweep.modelling.checks import has_changed
+from sweep.results.sharing import export_results
 from sweep.transformers import Features
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 12, 12), np.uint8)
@@ -161,6 +163,106 @@ def test_a_changed_file_stops_the_extension_of_a_subclass(run_here):
     save_weights(1)
     with pytest.raises(ModelChangedError, match="Projection no longer gives"):
         run_here(pipeline(Projection, noise=[0, 5, 9]), "out.zarr")
+
+
+class FittedProjection(sweep.Model):
+    def fit(self, context, images, training):
+        return sweep.Fit((scaled_weights(),))
+
+    def transform(self, context, images, rows, fit):
+        return sweep.Table(sweep.Nodes([projected(images.pick(rows), *fit.nodes)]), 5)
+
+
+@sweep.stage()
+def scaled_weights():
+    return np.load("weights.npy") / 255
+
+
+def stored(stage):
+    return sorted(Path("out.zarr/_work/blocks").glob(f"{stage}/*"))
+
+
+@pytest.mark.parametrize("model", [opening_a_file(), Projection, FittedProjection])
+def test_a_models_record_lives_as_long_as_its_results(run_here, model):
+    first, extended = pipeline(model, noise=[0]), pipeline(model, noise=[0, 5])
+    other = {"sweeps": {"other": first["sweeps"]["it"]}}
+    save_weights(0)
+    before = run_here(first, "out.zarr")["it"].prediction.load()
+    for everything in True, False, True:
+        sweep.clean("out.zarr", everything=everything)
+    assert not sweep.verify("out.zarr")
+    save_weights(1)
+    for request in first, extended, other:
+        with pytest.raises(ModelChangedError, match="no longer gives"):
+            run_here(request, "out.zarr")
+    save_weights(0)
+    after = run_here(extended, "out.zarr")["it"].prediction
+    np.testing.assert_array_equal(after.sel(noise=[0]), before)
+
+    sweep.remove("out.zarr", "it")
+    sweep.clean("out.zarr")
+    assert not stored("*")
+    save_weights(1)
+    assert run_here(other, "out.zarr")["other"].accuracy.notnull().all()
+
+
+def test_an_interrupted_clean_leaves_no_block_without_its_models_record(run_here, monkeypatch):
+    save_weights(0)
+    run_here(pipeline(Projection, noise=[0]), "out.zarr")
+    sweep.remove("out.zarr", "it")
+    delete, left = Store.delete, []
+
+    def watched(store, path):
+        delete(store, path)
+        left.append({block.parent.name for block in Path("out.zarr").glob("_work/*ks/*/*")})
+
+    monkeypatch.setattr(Store, "delete", watched)
+    sweep.clean("out.zarr")
+    assert {"model_behaviour"} in left
+    assert all("model_behaviour" in stages for stages in left if stages)
+
+
+def test_a_model_is_recorded_before_any_of_its_features_are_stored(run_here, monkeypatch):
+    save_weights(0)
+    write, stages = Store.write, []
+
+    def watched(store, path, *args, **options):
+        stages.append(Path(path).parent.name)
+        return write(store, path, *args, **options)
+
+    monkeypatch.setattr(Store, "write", watched)
+    with pytest.raises(RunError, match="Seed its random weights"):
+        run_here(pipeline(Untrained, noise=[0, 5]), "out.zarr")
+    run_here(pipeline(Projection, noise=[0, 5]), "out.zarr")
+    assert stages.index("model_behaviour") < stages.index("projected")
+
+
+@pytest.mark.parametrize("fault", ["damaged", "absent"])
+def test_a_lost_record_is_not_made_again_from_a_changed_model(run_here, fault):
+    save_weights(0)
+    run_here(pipeline(opening_a_file(), noise=[0]), "out.zarr")
+    (record,) = stored("model_behaviour")
+    if fault == "absent":
+        record.unlink()
+    else:
+        record.write_bytes(b"damaged")
+        sweep.remove("out.zarr", "it")  # Its blocks stay, and a later run would use them.
+    assert [damage.fault for damage in sweep.verify("out.zarr")] == [fault]
+    save_weights(1)
+    with pytest.raises(ModelChangedError, match=r"damaged or absent.*raise `version`"):
+        run_here(pipeline(opening_a_file(), noise=[0, 5]), "out.zarr", replace=True)
+    run_here(pipeline(opening_a_file(version=1), noise=[0]), "out.zarr", replace=True)
+    sweep.clean("out.zarr")
+    assert not sweep.verify("out.zarr")
+
+
+def test_an_exported_result_is_not_overwritten_by_a_changed_model(run_here):
+    save_weights(0)
+    request = pipeline(opening_a_file(), noise=[0])
+    export_results(run_here(request, "out.zarr"), "copy.zarr", force=False)
+    save_weights(1)
+    with pytest.raises(StoreError, match="Add --replace"):
+        run_here(request, "copy.zarr")
 
 
 def test_an_upgraded_package_stops_an_extension(run_here, monkeypatch):

@@ -23,7 +23,7 @@ from sweep.engine.graph.missing_work import (
     record_request,
 )
 from sweep.engine.graph.sweeps import Sweep
-from sweep.engine.graph.task import Task
+from sweep.engine.graph.task import Task, block_path
 from sweep.engine.runtime.executors import POLL_SECONDS, Call, Dask
 from sweep.engine.runtime.job import Job, JobRef
 from sweep.engine.runtime.layout import StageError
@@ -31,7 +31,7 @@ from sweep.engine.runtime.progress import Progress
 from sweep.engine.runtime.worker import Report, run_task, stage_result
 from sweep.engine.spec.user_code import describe
 from sweep.engine.store import lock
-from sweep.engine.store.inventory import ATTEMPTS
+from sweep.engine.store.inventory import ATTEMPTS, is_behaviour
 from sweep.engine.store.records import Record, has_result
 from sweep.engine.store.status import Status
 from sweep.errors import DamageError, RunError, StoreError
@@ -73,8 +73,15 @@ class RunLoop:
                     "what they write. Check the workers' logs and the disk, and run again."
                 )
             self._decode([task for task in tasks if task.is_decoding])
-            if self.sweeps:
-                self._round([task for task in tasks if not task.is_decoding], self.sweeps.values())
+            tasks = [task for task in tasks if self.sweeps and not task.is_decoding]
+            if first := _recording_behaviour(tasks):
+                self._round(first, ())
+                if self.errors:
+                    # This gives up on a refused model's points, so the next round stores no
+                    # features of that model.
+                    self._pending()
+            else:
+                self._round(tasks, self.sweeps.values())
 
     def _decode(self, tasks: list[Task]) -> None:
         """Decode the user's files first, so that a bad file ends the run before its long work."""
@@ -236,6 +243,19 @@ class RunLoop:
     def _fail(self, sweep: Sweep, message: str) -> None:
         self.status.error = f"{self.status.error}\n{message}".strip()
         del self.sweeps[sweep.name]
+
+
+def _recording_behaviour(tasks: list[Task]) -> list[Task]:
+    """The tasks that record how models behave, and the tasks whose blocks they need.
+
+    These run first, so that an interrupted run leaves no features without their model's record.
+    """
+    needed, found = set[str](), list[Task]()
+    for task in reversed(tasks):
+        if is_behaviour(block_path(task.nodes[0])) or not needed.isdisjoint(task.keys):
+            needed.update(node.key for node in task.inputs)
+            found.append(task)
+    return found[::-1]
 
 
 def _longest_first(tasks: list[Task]) -> list[Task]:

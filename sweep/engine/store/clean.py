@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sweep.engine.store import lock
 from sweep.engine.store.chunks import references
-from sweep.engine.store.inventory import SCRATCH, finish_swaps, holders, intermediates
+from sweep.engine.store.inventory import SCRATCH, finish_swaps, holders, intermediates, is_behaviour
 from sweep.engine.store.objects import (
     BLOCKS,
     CHUNKS,
@@ -40,7 +40,8 @@ def clean(
         A folder or `s3://` address.
     everything
         Free every intermediate. Results read as before, but extending a result computes its old
-        points again, and an unfinished sweep starts afresh.
+        points again, and an unfinished sweep starts afresh. Only the small records that show
+        whether a result's model has changed are kept.
     dry_run
         Only say what would be freed.
     announce
@@ -89,7 +90,7 @@ def clean(
             if not (left := doomed.keys() - freed.keys()):
                 raise
             lock.require_idle(target)
-            target.delete(path := max(left, key=doomed.__getitem__))
+            target.delete(path := max(left, key=lambda p: (not is_behaviour(p), doomed[p])))
             freed[path] = doomed[path]
 
 
@@ -97,6 +98,7 @@ def _survey(store: Store, everything: bool) -> Sizes:
     """The objects to delete, in a safe order. Raises if a result's record cannot be read."""
     records = [Record.load(store, name) for name in store.names(RECORDS)]
     kept = {f"{record.staged_at}/{path}" for record in records for path in record.files}
+    kept.update(path for record in records for path in record.sources if is_behaviour(path))
     if not everything:
         settled = {r.name for r in records if not (r.failures or r.is_superseded(store))}
         wanted = (store.load(f"{WANTED}/{name}") for name in {*store.names(WANTED)} - settled)
@@ -117,7 +119,8 @@ def _survey(store: Store, everything: bool) -> Sizes:
             unclaimed.difference_update(map(_unit, references(store.load(path))))
     # Metadata goes first. Otherwise zarr would read the deleted chunks as blank.
     order = sorted(files, key=lambda path: not path.endswith(METADATA))
-    return unused | {path: files[path] for path in order if _unit(path) in unclaimed}
+    unused |= {path: files[path] for path in order if _unit(path) in unclaimed}
+    return {path: unused[path] for path in sorted(unused, key=is_behaviour)}
 
 
 def _below(store: Store, *folders: str) -> Sizes:
@@ -132,4 +135,5 @@ def _unit(path: str) -> str:
 def _forget_sources(store: Store) -> None:
     """Drop the blocks from the records, or `verify` would report them and runs remake them."""
     for name in store.names(RECORDS):
-        replace(Record.load(store, name), sources=[], maps={}).save(store)
+        record = Record.load(store, name)
+        replace(record, sources=[*filter(is_behaviour, record.sources)], maps={}).save(store)

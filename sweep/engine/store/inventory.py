@@ -23,6 +23,10 @@ JOBS = f"{WORK}/jobs"
 ATTEMPTS = f"{WORK}/attempts"
 #: Folders whose contents are of use only to the run that wrote them.
 SCRATCH = STAGING, JOBS, ATTEMPTS, DECODED, PARTIAL
+#: The blocks that record how users' models behave. Unlike any other block, such a record cannot be
+#: made again, since the model may have changed. So it is written before the model's features are,
+#: and is deleted only after every result and block that was made from the model.
+_BEHAVIOURS = f"{BLOCKS}/model_behaviour/"
 
 
 def intermediates(store: Store) -> dict[str, int]:
@@ -33,6 +37,10 @@ def intermediates(store: Store) -> dict[str, int]:
         for path, size in store.sizes(folder).items()
         if re.fullmatch(r"[^/]+/[0-9a-f]{32}", path)
     }
+
+
+def is_behaviour(path: str) -> bool:
+    return path.startswith(_BEHAVIOURS)
 
 
 def stage_of(path: str) -> str:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from sweep.engine.store import lock
 from sweep.engine.store.chunks import references
-from sweep.engine.store.inventory import finish_swaps, intermediates
+from sweep.engine.store.inventory import finish_swaps, intermediates, is_behaviour
 from sweep.engine.store.objects import BLOCKS, CHUNKS, MAPS, METADATA, PACKS, Store
 from sweep.engine.store.records import RECORDS, WANTED, Record
 from sweep.errors import DamageError
@@ -31,8 +31,9 @@ def verify(store: str | os.PathLike[str]) -> list[Damage]:
     """Check every object in a store against its checksum.
 
     Damaged blocks, packs and records are removed, so the next run computes only them. A changed
-    file of a result is listed but left as it is, since the change may be someone's edit. A sound
-    store is not written to.
+    file of a result is listed but left as it is, since the change may be someone's edit. A damaged
+    record of a model's behaviour is also left, and runs refuse that model. A sound store is not
+    written to.
 
     Parameters
     ----------
@@ -73,6 +74,8 @@ def remove_damage(store: Store, found: list[Damage]) -> list[Damage]:
         for kind, path, fault in confirmed:
             if kind == "root":
                 store.create()
+            elif is_behaviour(path):
+                continue  # Without it, a run would take a changed model for a new model.
             elif kind not in ("map file", "result file"):
                 store.delete(path)
             elif fault == "absent" and _is_chunk_of_an_array(store, path):
