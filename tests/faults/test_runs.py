@@ -46,6 +46,22 @@ def test_a_running_sweep_is_joined_by_its_own_command_and_refuses_others(bench, 
     assert bench.calls() == {"ramp": 3, "measure": 24}
 
 
+def test_a_run_returns_only_when_its_driver_has_left_the_store(tmp_path):
+    (store := Store.at(tmp_path / "out.zarr")).create()
+    status = Status("afar", "goal", ["toy"])
+    with ThreadPoolExecutor(1) as pool:
+        with lock.heartbeat(store, status, "driver"):
+            lock.record_end(store, status, "done")
+            seen = pool.submit(
+                lambda: [(s.state, store.names(lock.MARKERS)) for s in lock.follow(store, "afar")]
+            )
+            time.sleep(0.2)  # A busy driver may take any time to delete its marker.
+        assert seen.result() == [("done", [])]
+    # A driver that died before it could delete its marker is not waited for.
+    mark_from_afar(store, heartbeat=0)
+    assert [status.state for status in lock.follow(store, "afar")] == ["done"]
+
+
 def test_the_same_run_started_thrice_at_once_computes_once(bench, client):
     with ThreadPoolExecutor(3) as pool:
         plans = [bench.plan(grid=GRID)] * 3

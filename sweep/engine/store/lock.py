@@ -180,6 +180,8 @@ def follow(store: Store, run: str | None = None) -> Iterator[Status]:
         is_alive = status.state == "queued" or monitor.is_alive(status)
         if is_alive is False and not status.is_over:
             status.state = "stalled"
+        if status.state in ("done", "failed"):
+            _wait_for_driver(store, run)
         if status.is_over:
             yield status
             return
@@ -188,6 +190,16 @@ def follow(store: Store, run: str | None = None) -> Iterator[Status]:
         # Look often at first, to see a short run end at once, and less often as the run goes on.
         beats = min(max((time.monotonic() - start) / 10, 0.1 if store.is_local else 0.5), 1.8)
         time.sleep(beats * _beat_seconds(store))
+
+
+def _wait_for_driver(store: Store, run: str) -> None:
+    """Wait until the driver has deleted its marker, which it does just after logging the end."""
+    monitor = _HeartbeatMonitor(store)
+    with suppress(StoreError):  # The marker is gone.
+        while (status := _status_in(store.load(f"{MARKERS}/{run}.driver"))).state != "stalled":
+            if not monitor.is_alive(status):
+                return
+            time.sleep(_beat_seconds(store) / 25)
 
 
 def _read_with_retries(store: Store, run: str | None) -> Status | None:
