@@ -25,13 +25,23 @@ def edges(images, edge_px):
 def recognise(maps, labels, pool_px):
     codes = np.array([ndimage.gaussian_filter(each, pool_px)[::4, ::4].ravel() for each in maps])
     likeness = np.corrcoef(codes) - 2 * np.eye(len(codes))  # No image may match itself.
-    return {"accuracy": np.mean(labels[likeness.argmax(axis=1)] == labels)}
+    correct = labels[likeness.argmax(axis=1)] == labels
+    return {"accuracy": correct.mean(), "correct": correct}
 
 
-@sweep.experiment(Settings, {"accuracy": sweep.Variable("leave-one-out accuracy")})
+# The accuracy is a mean over images, and people were sampled. Its interval allows for new people.
+PEOPLE = sweep.Items("correct", unit="person", sample="identity")
+VARIABLES = {
+    "accuracy": sweep.Variable("leave-one-out accuracy", items=PEOPLE),
+    "correct": sweep.Variable("whether the image was recognised", ("image",)),
+    "person": sweep.Variable("whom the image shows", ("image",)),
+}
+
+
+@sweep.experiment(Settings, VARIABLES)
 def contrast_energy(p, context):
     images = sweep.load_images(p, context)
     # One task for each block of images. Every `pool_px` shares them.
     blocks = sweep.Nodes(edges(block, p.edge_px) for block in images.blocks)
     labels = np.array([entry.label for entry in images.entries])
-    return recognise(images.pick(blocks=blocks), labels, p.pool_px)
+    return [recognise(images.pick(blocks=blocks), labels, p.pool_px), sweep.Labels(person=labels)]

@@ -143,6 +143,14 @@ def test_items_that_do_not_average_to_the_score_are_refused(study):
             sweep.compare(changed, "sigma")
 
 
+@pytest.mark.parametrize("slip", [{"training": "trian"}, {"drawn": 30}])
+def test_items_must_name_declared_variables(slip):
+    variables = {name: sweep.Variable(name, (name,)) for name in ("correct", "train")}
+    variables["accuracy"] = sweep.Variable("accuracy", items=sweep.Items("correct", **slip))
+    with pytest.raises(SpecError, match="must name a declared variable"):
+        sweep.experiment(sweep.Parameters, variables)
+
+
 def test_a_result_without_its_items_says_what_it_supports(study):
     bare = sweep.open(study)["classes"].drop_vars("correct")
     assert "for these images only" in sweep.compare(bare, "sigma").attrs["note"]

@@ -166,31 +166,32 @@ class TrainingParameters(Parameters):
 class Items:
     """The test items that a score is a mean over, so that its interval can hold for new items.
 
-    Give it to the score's `sweep.Variable`. Every field but `sample` names another
-    variable of the same result.
+    Give it to the score's `sweep.Variable`. Every field but `sample` is the name of another
+    variable, which the experiment must declare too.
 
     Parameters
     ----------
     outcomes
-        The outcome of each item, such as 1 for a right answer and 0 for a wrong one. It has the
-        score's dimensions, and then one dimension of items. NaN marks an item that was not
-        tested. If the score is no plain mean, as a correlation is not, store its jackknife
-        pseudo-values.
+        The variable that holds each item's outcome, such as 1 for a right answer and 0 for a wrong
+        one. It has the score's dimensions, and then one dimension of items. NaN marks an item that
+        was not tested. If the score is not a mean, store its jackknife pseudo-values.
     index
-        The place of each item along the dimension `image`, if points test different images.
+        The variable that holds each item's place along the dimension `image`. It is needed if
+        points test different images.
     classes
-        The class of each item, or of each image, if the score is the mean of the classes' means.
+        The variable that holds the class of each item, or of each image. It is needed if the score
+        is the mean of the classes' means.
     unit
-        The person or group that each item belongs to, if whole people or groups were sampled.
+        The variable that names each item's person or group, if whole people or groups were sampled.
         With `index`, it lies along `image`. An item whose unit is empty text stands alone.
     sample
         The word for one unit in captions and for `--over`.
     training
-        The places of the training images along `image`, or the names of the units that trained.
-        Without it, every split is taken to train on the items that the other splits test.
+        The variable that lists the places of the training images along `image`, or the names of the
+        units that trained. Without it, every split is taken to train on all the other items.
     drawn
-        How many training images were drawn at random, or 0 if the training set is fixed. A single
-        split then gets a wider interval, which allows for another draw.
+        The variable that counts the training images that were drawn at random, or is 0 if the
+        training set is fixed. A single split's interval then allows for another draw.
 
     Examples
     --------
@@ -452,6 +453,13 @@ def experiment(
     >>> sweep.evaluate(squares, x=3).y.item()
     9.0
     """
+    for name, variable in (variables or {}).items():
+        for key, named in (asdict(variable.items) if variable.items else {}).items():
+            if named and key != "sample" and named not in (variables or {}):
+                raise SpecError(
+                    f"the items of {name}: `{key}` must name a declared variable, and {named!r} is "
+                    f"not declared. {suggest(str(named), variables or {})}"
+                )
     return lambda build: Experiment(
         build,
         parameters,
