@@ -1,4 +1,4 @@
-"""Experiments join the images and the science to the engine, one module each."""
+"""The built-in experiments, with one module for each."""
 
 from pkgutil import resolve_name
 
@@ -6,7 +6,7 @@ from sweep.engine.graph.experiment import Experiment
 from sweep.engine.spec import plugins
 from sweep.errors import SpecError, suggest
 
-#: Each is a module here that holds an experiment of the same name.
+#: Each name is a module in this package, which holds an experiment of the same name.
 EXPERIMENTS = (
     "operator_search",
     "identification",

@@ -30,13 +30,16 @@ from sweep.vision.neighbours import Distance
 
 class CategorizationParameters(ModelParameters, SplitParameters):
     classifier: Classifier = "svm"
-    """A linear SVM for each pair of classes, ridge regression of each against the rest, or the
-    nearest training image. The SVM and ridge treat the classes equally, however many training
-    images each class has."""
+    """`svm` fits a linear SVM to each pair of classes.
+
+    `ridge` regresses each class against the rest, and `nearest` takes the class of the nearest
+    training image. The SVM and ridge treat the classes equally, however many training images each
+    class has.
+    """
     standardize: bool = True
     """Divide each feature by its standard deviation over the training images."""
     distance: Distance = "l2"
-    """For `nearest`: Euclidean distance, or the sum of absolute differences."""
+    """For `nearest`: `l2` is Euclidean distance, and `l1` is the sum of absolute differences."""
     cost: float = Field(1, gt=0)
     """The SVM's C."""
     alpha: float = Field(1, gt=0)

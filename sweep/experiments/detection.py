@@ -308,6 +308,7 @@ def _cost(p: DetectionParameters, features: ModelFeatures, split: Split) -> dict
         Split.refuse_large_training_set(n_train)
         cells = n_train * n_images
         seconds += 1e-8 * n_train * columns + cells * (2e-11 * columns + 1e-7)
-        # Both kernels in float64, a product on its way in, and the solver's copy.
+        # Memory for both kernels in float64, one product being added to them, and the solver's
+        # copy.
         memory += 16 * cells * len(features.tables)
     return {"seconds": seconds, "disk": 28 * n_images, "memory": memory}

@@ -63,7 +63,7 @@ class EncodingParameters(BaselineParameters):
     """Deal the images to the folds at random. By default a fold is a run of consecutive images
     from each class, so that slow drift in a recording cannot pass from training to test."""
     split: Annotated[int | None, Replicate(resamples=True)] = Field(None, ge=0)
-    """Test on this fold alone; null averages them all. `select` needs one."""
+    """Test on this fold alone; null averages over all folds. `select` needs a `split`."""
 
 
 _SCORES = {
@@ -187,8 +187,8 @@ def unit_scores(
 ) -> dict[str, Any]:
     """Each unit's r, the pseudo-values of r, and the penalty. Constant features score NaN.
 
-    r is taken within each fold. Over pooled predictions it would be biased below 0, since a fold's
-    mean response and that of its training images err in opposite directions.
+    r is computed within each fold. Over pooled predictions it would be biased below 0, because the
+    mean response of a fold and that of its training images err in opposite directions.
     """
     kept, varies = kept_images(sets), False
     total, count = np.zeros((2, len(kept), responses.shape[1]))

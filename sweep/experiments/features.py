@@ -26,7 +26,7 @@ class FeatureParameters(ModelParameters):
     positions: bool = False
     """Keep the band and the place at which each of C2's patches matches best."""
     keep_dictionary: bool = False
-    """Keep C2's patches too, for `sweep.patches`; 10,000 take 19 MB."""
+    """Keep C2's patches too, for `sweep.patches`. 10,000 patches take 19 MB."""
     summaries: Annotated[tuple[MapLayer, ...], _OneOrMore] = ()
     """Keep the mean and maximum of each map in these layers, which may be `s1` and `c1`."""
     dissimilarities: Annotated[tuple[str, ...], _OneOrMore] = ()

@@ -22,9 +22,12 @@ from sweep.vision.neighbours import Distance
 
 class FilterBanks(LearningParameters, GalleryParameters):
     code: Literal["bank", "pixels", "eigenfaces"] = "bank"
-    """What represents an image: a bank's responses; or as baselines its pixels, or the first
-    `bank_size` principal components of the images of `learn_identities`. With `learn_identities`
-    the bank is a `learned_bank`, which comes from the pool."""
+    """What represents an image.
+
+    `bank` is a bank's responses. The baselines are `pixels`, and `eigenfaces`, which is the first
+    `bank_size` principal components of the images of `learn_identities`. With `learn_identities`,
+    the bank is a `learned_bank` that is chosen from the pool.
+    """
     block_px: int = Field(1, ge=1)
     """Average pixels over square blocks of this side, for `pixels` and `eigenfaces`."""
     components: int | None = Field(None, ge=1)

@@ -1,4 +1,4 @@
-"""Who is this? Match each probe image to a gallery, by nearest neighbour."""
+"""Identify people or objects by matching each probe image to its nearest gallery image."""
 
 from collections.abc import Sequence
 from typing import Any

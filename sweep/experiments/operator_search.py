@@ -1,7 +1,8 @@
 """The exhaustive search over pairs of boxes (Balas & Sinha 2006, section 2).
 
-One pass of the kernel counts an operator's ROC area both as it is and rectified, so every block
-of `search: all` holds both, and only the stages that read a block take `rectified`.
+One pass of the kernel computes both the unrectified and the rectified ROC area of an operator. So
+every block of `search: all` holds both, and only the stages that read the blocks depend on
+`rectified`.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ MAX_OPERATORS = 10**11
 MAX_KEPT_SCORES = 10**8
 #: `max_correlation` chooses among this many of the best operators.
 CANDIDATES = 200_000
-#: How many operators make the histogram of `search: best`.
+#: How many operators are sampled for the histogram of `search: best`.
 SAMPLE = 100_000
 
 # One call of the kernel scores `_RANGE` operators, which fill one block of scores. A block that
@@ -69,7 +70,10 @@ class OperatorSearch(ImageParameters):
     """Rows and columns of the grid of block means on which boxes lie."""
     search: Literal["all", "best"] = "all"
     """`best` finds the same `top` operators without scoring the rest, and so is far faster on a
-    fine grid. It keeps no `aprime`, and its `histogram` is of a seeded sample of 100,000."""
+    fine grid.
+
+    It keeps no `aprime`, and its `histogram` counts a seeded sample of 100,000 operators.
+    """
     top: int = Field(100, ge=1, le=100_000)
     """How many of the best operators to describe, and to test on held-out identities."""
     max_correlation: float = Field(1, gt=0, le=1)
@@ -82,7 +86,7 @@ class OperatorSearch(ImageParameters):
     """Test on the first N of the identities that were not searched, or on all if there are
     fewer."""
     all_scores: bool = True
-    """With `search: all`, keep `aprime` of every operator, if they number 100 million at most."""
+    """With `search: all`, keep every operator's `aprime`, if there are at most 100 million."""
     draw: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
     """Which random draw of the identities."""
     shuffle: Annotated[int, Replicate(reference=0)] = Field(0, ge=0)
@@ -147,7 +151,7 @@ _HEADLINE = "best_aprime", "best_single_aprime", "top_mean_aprime", "held_out_ap
 
 class _Search(NamedTuple):
     differences: Node
-    #: Each value holds the `TopK` of one range, at `int(rectified)`.
+    #: Each value holds the `TopK` of one range of operators, at the index `int(rectified)`.
     leaders: Nodes
     #: Each value holds the counts (rectified, operator) of one range. It is empty unless all scores
     #: are kept.
@@ -163,7 +167,7 @@ class _Search(NamedTuple):
     figures="sweep.report.experiments.operator_search:exhibits",
 )
 def operator_search(p: OperatorSearch, context: Context) -> list[Part]:
-    """Score every pair of boxes by how well it tells one identity from two."""
+    """Score every pair of boxes by how well it tells images of one person from those of two."""
     images, grid = load_images(p, context), p.grid_shape
     searched, held_out = _cohorts(p, context, images)
     shape = images.common_shape(searched.all_rows + held_out.all_rows)

@@ -56,7 +56,7 @@ class RsaParameters(BaselineParameters):
     control_rdms: Names = ()
     """Give partial correlations, with every RDM in these files regressed out."""
     split: Annotated[int | None, Replicate(resamples=True)] = Field(None, ge=0)
-    """Which random half to hold out and score; null scores everything. `select` needs one."""
+    """Which random half to hold out and score; null scores everything. `select` needs a `split`."""
     hold_out: Literal["images", "subjects"] = "images"
     """Whether `split` holds out half of the images or half of the subjects."""
 
@@ -222,6 +222,8 @@ def _divide(
     p: RsaParameters, context: Context, images: ImageBlocks, subjects: int
 ) -> tuple[Scored, Training | None]:
     """Choose the images and subjects to score, and the images that a model may learn from.
+
+    Choose the images and subjects to score, and the images that a model may learn from.
 
     Nothing is fitted to the target, so every fold of `select` scores the whole training half.
     """

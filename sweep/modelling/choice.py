@@ -1,4 +1,4 @@
-"""From the parameter `features` to models: built in, installed, in a file, or combined."""
+"""Turn the parameter `features` into models: built in, installed, in a file, or combined."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -150,7 +150,7 @@ class ModelParameters(SubsetParameters):
     def images_of(
         cls, values: Mapping[str, Any], context: Context, where: Callable[[str], str] = str
     ) -> ImageBlocks:
-        """The images that some of a point's values name, for the `choices` of an experiment."""
+        """Load the images that a point's values name. An experiment's `choices` may need them."""
         given = {k: f.default for k, f in cls.model_fields.items() if not f.is_required()}
         own = {
             k: v for k, v in (given | dict(values)).items() if k in SubsetParameters.model_fields
@@ -246,7 +246,8 @@ class ModelParameters(SubsetParameters):
         found = validate(kind, given | dict(settings) | dotted, locate)
         model = choice.build(found)
         if layer and isinstance(model, FunctionModel) and not model.layer:
-            model = model.at_layer("")  # If it has several layers, none may be taken for granted.
+            # If the function returns several layers, none may be chosen by default.
+            model = model.at_layer("")
         return ChosenModel(choice, found, model)
 
     def resolved_values(self) -> dict[str, Any]:
@@ -317,10 +318,11 @@ def load_features(
     context
         What the experiment's function was given.
     images
-        From `sweep.load_images`, for a row for each image; or from `sweep.split_images`, for a row
-        for each of its `rows`, by a model that is fitted to its training images alone.
+        The result of `sweep.load_images` gives a row of features for every image. The result of
+        `sweep.split_images` gives a row for each of the split's `rows`, from a model that is fitted
+        to the split's training images alone.
     training
-        What the model may learn from, if not that.
+        The images that the model may learn from, if they are not the split's training images.
 
     Returns
     -------
@@ -338,7 +340,8 @@ def load_features(
     >>> sweep.evaluate(variety, images="demo", features="width").spread.item()
     0.0
     """
-    if not p.parts:  # It was made by calling its class, and so has not met a context.
+    # `p` was made by calling its class directly, so its model has not been resolved yet.
+    if not p.parts:
         p = p.checked({key: getattr(p, key) for key in p.model_fields_set}, context)
     if training:
         found = _features(p.chosen, context, images, training)

@@ -61,7 +61,7 @@ def dissimilarities(
     """The dissimilarities from one tile's images to every image, shape (image, other image)."""
     ours = _points(tiles[index], length, metric)
     parts = []
-    # Each pair is always taken in one order, so that the matrix is symmetric to the bit.
+    # Each pair is always computed in the same order, so that the matrix is exactly symmetric.
     for other, tile in enumerate(tiles):
         if other < index:
             squares = _squared_distances(_points(tile, length, metric), ours).T
@@ -87,8 +87,8 @@ def model_rdm(features: FloatArray, metric: Metric) -> FloatArray:
 def _points(tile: FloatArray, length: int, metric: Metric) -> FloatArray:
     """A row for each image, which has unit length unless the metric is Euclidean.
 
-    A flat image has no direction. It is given a last axis of its own, which puts it at 0 from
-    other flat images and at 1 from the rest.
+    A flat image has no direction. It is pointed along an extra axis, which gives it a dissimilarity
+    of 0 from other flat images and of 1 from all the rest.
     """
     points = np.zeros((tile.size // length, length + 1))
     values = points[:, :-1]

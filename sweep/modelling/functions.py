@@ -60,8 +60,8 @@ def model(
 
     The image is a float32 (row, column) array from 0 to 255. The function returns an array of any
     shape, which must be the same for every image. Its keyword arguments, and those of `load` and
-    `fit`, become parameters that can be swept. One that names a file or a folder is keyed by its
-    content, and travels to the workers. The function can still be called as it is.
+    `fit`, become parameters that can be swept. If a parameter names a file or a folder, its content
+    becomes part of the key and is sent to the workers. The function can still be called as it is.
 
     To give several layers from one pass, return a dict with an array for each layer. The parameter
     `layer` then chooses among them, and is by default the last.
@@ -72,12 +72,13 @@ def model(
     Parameters
     ----------
     colour
-        Give it (row, column, RGB) arrays.
+        Pass (row, column, RGB) arrays to the function.
     batch
-        Give it lists of up to this many images. It returns the features of each, or a dict that
-        holds them for each layer.
+        Pass lists of up to this many images to the function. It then returns the features of each
+        image, or a dict that holds those features for each layer.
     load
-        Called once on each worker, to build a network, say. Its result is the second argument.
+        Called once on each worker, to build a network, say. Its result becomes the function's
+        second argument.
         One call at a time uses the result, and must not change what it computes.
     fit
         Called as `fit(images, labels)` with each split's training images, and then with the result
@@ -265,7 +266,10 @@ class FunctionModel(Model):
         return self._pass(call, images, range(len(images)), None, loaded, *fit.nodes)
 
     def _pass(self, call: Node, images: ImageBlocks, rows: Sequence[int], *extras: Any) -> Node:
-        """Every layer of some images. Its key leaves out `layer`, so all layers share it."""
+        """A node for every layer of some images.
+
+        Its key leaves out `layer`, so all the layers share one pass.
+        """
         names = Keyed([images.entries[row].name for row in rows], None)
         return model_features(call, images.pick(rows), names, self.definition.batch, *extras)
 
@@ -280,7 +284,7 @@ class FunctionModel(Model):
             start = time.perf_counter()
             with blaming(self.definition.name):
                 (values,) = evaluate([node], 1)
-            # Most of a long wait is loading, which is done once.
+            # The time is capped, because most of a long wait is loading, which happens only once.
             return values, min(time.perf_counter() - start, 0.2)
 
         return context.cached(node.key, run)
@@ -300,7 +304,8 @@ class FunctionModel(Model):
 
     def _call(self, context: Context, role: str) -> Node:
         values, files = self._values(role), self._files(context, role)
-        # A file enters the key by its content; only the type of its name is kept.
+        # A file enters the key by its content. Of its name, the key keeps only whether it was a
+        # `Path` or text.
         kinds = {name: isinstance(values.pop(name), Path) for name in files}
         function = getattr(self.definition, role)
         uploads = Nodes(file.node for file in files.values())
@@ -328,7 +333,7 @@ class _Call(NamedTuple):
 
 class _Loaded(NamedTuple):
     value: Any
-    #: A network's hooks leave their output in one place, where another thread would replace it.
+    #: A network's hooks leave their output in one place, so only one thread may use it at a time.
     lock: threading.Lock
 
 
@@ -426,7 +431,8 @@ def _flat_layers(output: Any) -> dict[str | None, NDArray[Any]]:
     if not isinstance(output, Mapping):
         return {None: _flat_copy(output)}
     layers: dict[str | None, NDArray[Any]] = {str(k): _flat_copy(v) for k, v in output.items()}
-    # Such a dict is probably meant as named features, and using only its last would mislead.
+    # A dict of single numbers is probably meant as named features. Treating it as layers would
+    # silently use only the last number.
     if all(row.size == 1 for row in layers.values()):
         raise DataError(
             "the model returns a dict, which means layers, but no layer has more than one number. "
@@ -442,14 +448,18 @@ def _flat_layers(output: Any) -> dict[str | None, NDArray[Any]]:
 
 
 def _flat_copy(output: Any) -> NDArray[Any]:
-    """A copy, since a model may fill the same array again. Masked values become NaN."""
-    if hasattr(output, "detach"):  # NumPy takes no PyTorch tensor in bfloat16, or on a GPU.
+    """A flat copy of the output, with NaN for masked values.
+
+    It must be a copy, since a model may reuse the same array for the next image.
+    """
+    # NumPy cannot convert a PyTorch tensor that is in bfloat16 or on a GPU.
+    if hasattr(output, "detach"):
         output = output.detach().cpu()
         output = output.float() if output.is_floating_point() else output
     if np.ma.is_masked(output):
         output = np.where(output.mask, np.nan, output.data)
     values = np.asarray(output).flatten()
-    # The bfloat16 of JAX and TensorFlow is a type that NumPy knows only how to convert.
+    # NumPy cannot compute with the bfloat16 of JAX and TensorFlow, but it can convert it.
     is_foreign = values.dtype.kind == "V" and np.can_cast(values.dtype, np.float32)
     return values.astype(np.float32) if is_foreign else values
 

@@ -1,4 +1,4 @@
-"""What every model is: parameters, an optional fit to training images, and a table of features."""
+"""The interface of every model: parameters, an optional fit, and a table of features."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
@@ -87,8 +87,9 @@ class ShapedLayer(NamedTuple):
 class Model(Parameters):
     """Turns images into features. Its fields are its parameters, and any may be an axis.
 
-    `sweep.model` makes one of a plain function, which is enough for most. Subclass this to share
-    stages between settings, as C2 shares C1. The methods compute nothing: they call stages.
+    `sweep.model` makes a model from a plain function, which is enough for most uses. Subclass
+    `Model` to share stages between settings, as C2 shares C1. The methods compute nothing
+    themselves: they only call stages.
 
     To offer several layers, declare a field such as `layer: Literal["edges", "corners"]`, and let
     `transform` give the layer that the field names. Layers that call the same stage share its

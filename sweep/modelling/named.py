@@ -1,6 +1,6 @@
 """Built-in models with settings, written as under a pipeline's `models`.
 
-docs/hmax-family.md says how they were chosen.
+docs/hmax-family.md says how the settings were chosen.
 """
 
 from typing import Any

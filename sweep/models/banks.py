@@ -58,8 +58,11 @@ class BankParameters(Parameters):
     bank: Annotated[int, Replicate()] = Field(0, ge=0)
     """Which random bank; families with the same number share their random draws."""
     bank_size: int | None = Field(None, ge=1, le=100_000)
-    """Operators in a bank; a smaller bank is the start of a larger one. Null is 50, or all of
-    `operators`."""
+    """Operators in a bank.
+
+    A smaller bank is the start of a larger one. Null means 50, or all the operators in the file
+    `operators`.
+    """
     lobe_norm: Literal["printed", "unit"] = "printed"
     """`printed` is the paper's equation 3.2; `unit` makes each lobe sum to 1 inside the image."""
     gain: Literal["grey", "printed"] = "grey"

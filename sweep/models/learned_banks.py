@@ -1,7 +1,8 @@
 """Banks that are chosen from a pool of candidates, to tell the training classes apart.
 
-The pool is cut into shards, one task each. For `top`, a shard scores its candidates. For `forward`,
-it runs the selection by itself to name finalists, and a last task runs it again on those.
+The pool is cut into shards, with one task for each shard. For `top`, each task scores its
+candidates. For `forward`, each task runs the selection on its own shard to choose finalists, and a
+last task runs the selection again on all the finalists.
 """
 
 from __future__ import annotations

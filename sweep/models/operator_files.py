@@ -72,7 +72,7 @@ class OperatorFile:
 
 
 def read_operators(path: Path) -> OperatorFile:
-    """Raises `DataError` unless the file holds exactly one search or learned bank."""
+    """Read a file of operators. Raises `DataError` unless it holds one search or learned bank."""
     import xarray as xr
 
     remedy = "Write one search or learned bank with `sweep export STORE SWEEP --out FILE.nc`."

@@ -124,7 +124,10 @@ def c2_centres(
     filters: Filters,
     lengths_px: Sequence[int],
 ) -> FloatArray:
-    """The centre of each match's middle unit, or for an even side, midway between the two.
+    """The pixel at the centre of each best match.
+
+    This is the centre of the window's middle unit, or midway between the two middle units if the
+    side is even.
 
     A window may overhang the map, and the last squares are cut by the image's edge. Only units
     and pixels that exist count, so the centre always lies in the image.

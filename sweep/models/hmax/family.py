@@ -53,7 +53,10 @@ class Hmax(Model):
     aspect: float = Field(0.7, ge=0.1, le=2)
     """The envelope's width across the stripes, divided by its length along them."""
     phase: Literal["even", "odd", "quadrature"] = "even"
-    """Filters for bars, for edges, or both. Unless it is `signed`, a pair gives its amplitude."""
+    """`even` filters detect bars, `odd` filters detect edges, and `quadrature` uses both.
+
+    Unless `signed` is set, a quadrature pair gives its amplitude.
+    """
     signed: bool = False
     """Keep positive and negative responses in channels of their own."""
     inhibition: float = Field(0, ge=0, lt=1)
@@ -66,8 +69,11 @@ class Hmax(Model):
     power: float = Field(1, ge=0.1, le=2)
     """Raise C1 to this power."""
     dictionary: Literal["specific", "reserve", "universal"] = "specific"
-    """Learn the patches from the training images, from the `reserve`, which serves every split at
-    once, or from `dictionary_images`. No label is read."""
+    """Where the patches are learned.
+
+    `specific` uses the training images. `reserve` uses the reserved images, so one dictionary
+    serves every split. `universal` uses `dictionary_images`. No label is read.
+    """
     dictionary_images: Source = "photographs"
     """The images of a universal dictionary. None of them may be among the images under test."""
     dictionary_draw: Annotated[int, Replicate()] = Field(0, ge=0)
@@ -79,7 +85,7 @@ class Hmax(Model):
     components: int | None = Field(None, ge=1)
     """Match patches in the subspace of this many principal components."""
     whitening: float = Field(0, ge=0, le=1)
-    """Divide each component by its deviation to this power."""
+    """Divide each component by its standard deviation raised to this power."""
     kmeans_rounds: int = Field(0, ge=0, le=100)
     """Refine the patches by this many rounds of spherical k-means."""
     sparse: bool = False
@@ -90,7 +96,7 @@ class Hmax(Model):
     """The best S2 response in a square, or the fourth root of the mean squared response under a
     Gaussian."""
     regions: int = Field(1, ge=1, le=8)
-    """C2 pools in a grid of this many overlapping regions a side."""
+    """C2 pools in a grid of overlapping regions, with this many regions along each side."""
     mirror: float = Field(0, ge=0, le=1)
     """Add this much of the mirror image's C2. At 1 the model cannot tell left from right."""
 

@@ -18,7 +18,10 @@ Pixels = Annotated[int, Field(ge=1, le=1001)]
 
 @dataclass(frozen=True, slots=True)
 class GpuFilters(Filters):
-    """Filters whose S1, C1 and C2 are computed on a GPU. The field gives them keys of their own."""
+    """Filters whose S1, C1 and C2 are computed on a GPU.
+
+    The field `device` gives their stages different keys from the CPU's.
+    """
 
     device: str = "cuda"
 
@@ -74,8 +77,10 @@ class C1Parameters(FilterParameters):
     """Divide each C1 unit by the sum of this constant and the norm of all orientations at the
     unit's place, which discounts contrast. Serre et al. (2004) do not."""
     device: Literal["cpu", "cuda"] = "cpu"
-    """`cuda` computes S1, C1 and C2 on an NVIDIA GPU, with the extra `gpu`. The values are the same
-    to rounding, and are stored apart."""
+    """`cuda` computes S1, C1 and C2 on an NVIDIA GPU, with the extra `gpu`.
+
+    The values are the same to rounding, and are stored separately.
+    """
 
     @property
     def filters(self) -> Filters:

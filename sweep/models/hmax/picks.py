@@ -68,7 +68,8 @@ def boosting_picks(
 
     model = GentleBoost(rounds).fit(np.hstack(list(shards))[: len(is_target)], is_target)
     every = [patch for group in groups for patch in group["patches"]]
-    # Boosting may pick a feature again; there are fewer picks if a few features separate all.
+    # Boosting may pick the same feature again, so there are fewer distinct picks if a few features
+    # separate all the training images.
     chosen = [every[feature] for feature in list(dict.fromkeys(model.features_))[:count]]
     patches = np.full((len(chosen), *np.max([p.shape for p in chosen], axis=0)), np.nan, np.float32)
     boxes = []

@@ -70,8 +70,11 @@ class C2(PatchParameters, Model):
     gamma: float = Field(1, gt=0)
     """The γ of exp(−γd²). Sweeping it computes no new distances."""
     pooling: Literal["global", "regional"] = "global"
-    """`regional` keeps 25 values a patch: overall, on a 4×4 grid, and on a 2×2 grid for the fine
-    and for the coarse bands."""
+    """`regional` keeps 25 values for each patch.
+
+    These are its best match overall, in each cell of a 4×4 grid, and in each cell of a 2×2 grid for
+    the fine and for the coarse bands.
+    """
 
     @property
     def curve(self) -> Curve:
