@@ -15,7 +15,7 @@ def sweep(folder, *arguments):
 
 def test_a_first_sweep_from_init_to_a_second_run(tmp_path):
     assert sweep(tmp_path, "init").returncode == 0
-    assert "To compute: 100 blocks and points" in sweep(tmp_path, "plan", "starter.yaml").stdout
+    assert "To compute: 106 blocks and points" in sweep(tmp_path, "plan", "starter.yaml").stdout
     assert [path.name for path in tmp_path.iterdir()] == ["starter.yaml"]
 
     first = sweep(tmp_path, "run", "starter.yaml")

@@ -61,7 +61,8 @@ def jackknifed(scores: dict[str, Variable], training: str = "") -> dict[str, Var
     """Declare a variable of pseudo-values for each score. `training` goes to `sweep.Items`."""
     variables = {}
     for name, score in scores.items():
-        variables[name] = replace(score, items=Items(f"{name}_jackknife", training=training))
+        items = Items(f"{name}_jackknife", training=training, same_items=True)
+        variables[name] = replace(score, items=items)
         variables[f"{name}_jackknife"] = replace(
             score, description=f"pseudo-values of `{name}`", dims=(*score.dims, "jackknife_set")
         )

@@ -4,7 +4,7 @@ The images of one group always stay on the same side of a split. Files with iden
 one image; see `_without_copies`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -168,6 +168,15 @@ def _deal_sides(
     for row, entry in enumerate(entries):
         if (entry.group or folds) and not sides[row]:
             members[entry.group or entry.digest].append(row)
+    # A fold that lacked a class would be scored on the other classes alone.
+    sizes = Counter(
+        label for rows in members.values() for label in {entries[r].label for r in rows}
+    )
+    if folds and sizes and sizes[label := min(sizes, key=sizes.__getitem__)] < folds:
+        raise SpecError(
+            f"folds: the class {label!r} has {sizes[label]} distinct images or groups, too few to "
+            f"put one in each of {folds} folds. Lower `folds`, or leave it out of `classes`."
+        )
     groups, (deal, tested) = list(members), divmod(split or 0, folds) if folds else (split, 1)
     if deal is not None:
         groups = [groups[i] for i in rng(seed, "groups", deal).permutation(len(groups))]

@@ -430,6 +430,8 @@ def split_images(p: SplitParameters, context: Context) -> Split:
     (6, 14)
     """
     design = load_design(p, context, load_images(p, context), p.split, p.folds)
+    if p.folds and "split" not in p.model_fields_set:
+        raise SpecError("folds: add `split: all` under `grid`, so that every fold is tested.")
     return context.once(_divide, design, p.train_images, p.test_images, p.validation_images)
 
 

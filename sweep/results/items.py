@@ -202,7 +202,7 @@ def _class_weights(rows: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
 
 def _not_a_mean(name: str, items: Items) -> SpecError:
     return SpecError(
-        f"{name} is not the mean of its items in {items.outcomes}, so it has no interval. Use the "
-        "result as it was stored, and select only along the sweep's axes. If the experiment is "
-        "your own, check its `sweep.Items`."
+        f"{name} is not the mean of its items in {items.outcomes}, so it has no interval. The "
+        "stored values are unharmed. Select only along the sweep's axes. If the experiment is your "
+        "own, give the outcomes in the units of the score, and check its `sweep.Items`."
     )

@@ -12,6 +12,7 @@ import xarray as xr
 
 from sweep.engine.store import lock
 from sweep.engine.store.objects import Store
+from sweep.errors import SpecError
 from sweep.results import groups as grouped
 from sweep.results.choices import times_chosen
 from sweep.results.estimates import estimate, method, number, plural, plus_minus
@@ -53,7 +54,14 @@ def summaries(name: str, groups: Groups, rows: int) -> Iterator[Listing]:
     leading = {path: dataset.isel(kept, missing_dims="ignore") for path, dataset in groups.items()}
     for measure in grouped.measures(groups):
         if known[measure].size <= grouped.SMALL:
-            for path, scores in take_scores(leading, measure).items():
+            try:
+                taken = take_scores(leading, measure)
+            except SpecError as error:
+                # A wrong declaration of items must not hide the scores, or the other sweeps.
+                plain = grouped.take(leading, [measure])
+                taken = {path: Scores(dataset, measure) for path, dataset in plain.items()}
+                yield Listing(name, str(error), [], [])
+            for path, scores in taken.items():
                 tables.setdefault(path, []).append(scores)
     whole = {dim: grouped.first(groups).sizes[dim] for dim in kept}
     for table in tables.values():

@@ -158,3 +158,11 @@ def test_folds_that_cannot_be_dealt_are_refused(table, tmp_path):
     rows = zip(PIXELS[0, :4], "aabb", ["train", "test"] * 2, strict=True)
     spec = one("categorization", write_table(tmp_path, rows, "label,split"), folds=2)
     assert "Remove `folds`" in refusal(tmp_path, spec)
+
+
+def test_folds_are_refused_unless_all_are_tested_on_every_class():
+    given = {"images": "demo", "features": "grey", "images_per_class": 4}
+    with pytest.raises(sweep.SweepError, match="too few to put one in each of 5 folds"):
+        sweep.evaluate("categorization", folds=5, split=0, **given)
+    with pytest.raises(sweep.SweepError, match="add `split: all`"):
+        sweep.evaluate("categorization", folds=2, **given)

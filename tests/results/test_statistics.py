@@ -11,6 +11,7 @@ from sweep.results.comparisons import holm
 from sweep.results.estimates import estimate
 from sweep.results.groups import as_groups
 from sweep.results.scores import scores_of
+from sweep.results.summary import summaries
 
 STUDIES = 4000
 
@@ -149,6 +150,21 @@ def test_items_must_name_declared_variables(slip):
     variables["accuracy"] = sweep.Variable("accuracy", items=sweep.Items("correct", **slip))
     with pytest.raises(SpecError, match="must name a declared variable"):
         sweep.experiment(sweep.Parameters, variables)
+
+
+def test_an_experiment_with_splits_must_say_which_images_it_tests():
+    variables = {"correct": sweep.Variable("correct", ("test",))}
+    variables["accuracy"] = sweep.Variable("accuracy", items=sweep.Items("correct"))
+    with pytest.raises(SpecError, match="name it with `index`"):
+        sweep.experiment(sweep.SplitParameters, variables)
+
+
+def test_a_summary_shows_scores_whose_items_are_wrong(study):
+    classes = sweep.open(study)["classes"]
+    percent = classes.assign(accuracy=classes.accuracy.copy(data=100 * classes.accuracy.values))
+    note, table = summaries("classes", as_groups(percent), 10)
+    assert "not the mean of its items" in note.caption
+    assert "for these images only" in table.caption
 
 
 def test_a_result_without_its_items_says_what_it_supports(study):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar
@@ -166,8 +166,8 @@ class TrainingParameters(Parameters):
 class Items:
     """The test items that a score is a mean over, so that its interval can hold for new items.
 
-    Give it to the score's `sweep.Variable`. Every field but `sample` is the name of another
-    variable, which the experiment must declare too.
+    Give it to the score's `sweep.Variable`. Every field but `sample` and `same_items` is the
+    name of another variable, which the experiment must declare too.
 
     Parameters
     ----------
@@ -192,6 +192,9 @@ class Items:
     drawn
         The variable that counts the training images that were drawn at random, or is 0 if the
         training set is fixed. A single split's interval then allows for another draw.
+    same_items
+        Say that every split lists the same items in the same order. An experiment that has splits
+        needs this, `index` or `unit`, so that an item which is tested twice counts once.
 
     Examples
     --------
@@ -208,6 +211,22 @@ class Items:
     sample: str = "image"
     training: str = ""
     drawn: str = ""
+    same_items: bool = False
+
+    def check(self, declared: Collection[str], has_splits: bool) -> None:
+        """Refuse a declaration that would silently give too narrow an interval."""
+        for key, named in asdict(self).items():
+            if named and key not in ("sample", "same_items") and named not in declared:
+                raise SpecError(
+                    f"sweep.Items: `{key}` must name a declared variable, and {named!r} is not "
+                    f"declared. {suggest(str(named), declared)}"
+                )
+        if has_splits and not (self.index or self.unit or self.same_items):
+            raise SpecError(
+                f"sweep.Items: splits may test different images, so say which image each value of "
+                f"{self.outcomes!r} belongs to. Return the test images' rows as a variable, and "
+                "name it with `index`. If every split tests the same images, give same_items=True."
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -453,13 +472,11 @@ def experiment(
     >>> sweep.evaluate(squares, x=3).y.item()
     9.0
     """
-    for name, variable in (variables or {}).items():
-        for key, named in (asdict(variable.items) if variable.items else {}).items():
-            if named and key != "sample" and named not in (variables or {}):
-                raise SpecError(
-                    f"the items of {name}: `{key}` must name a declared variable, and {named!r} is "
-                    f"not declared. {suggest(str(named), variables or {})}"
-                )
+    marks = [mark for own in parameters.model_fields.values() for mark in own.metadata]
+    has_splits = any(isinstance(mark, Replicate) and mark.resamples for mark in marks)
+    for variable in (variables or {}).values():
+        if variable.items:
+            variable.items.check(variables or {}, has_splits)
     return lambda build: Experiment(
         build,
         parameters,

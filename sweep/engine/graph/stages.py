@@ -230,9 +230,10 @@ def check_unchanged(nodes: Iterable[Node]) -> None:
     for node in nodes:
         if node.has_user_code and node.stage(*node.args, **node.kwargs).key != node.key:
             raise SpecError(
-                f"an argument of the stage {node.stage.name}, or a global that it reads, changed "
-                "after the stage was called. Give each call values of its own, as arguments; "
-                "if you made the change since planning, plan again."
+                f"an argument of your stage or model ({node.stage.name}), or a global that it "
+                "reads, changed after the stage was called. A function must not change its "
+                "globals: make a dict that hooks fill, for example, inside the function or in "
+                "`load`. If you made the change yourself since planning, plan again."
             )
 
 
