@@ -30,6 +30,7 @@ _PACKING = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsign
 _NETCDF_FILL = 9.969209968386869e36
 #: Numbers that programs write in place of an absent value.
 _USUAL_FILLS = re.compile(r"-?(99+(\.9+)?|3276[78]|65535|214748364[78]|.*e\+[23]\d+)")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ class NumberFile:
             key: [cell_text(value) for value in values.tolist()]
             for key, values in self.vectors(length, dim)
             if is_whole(values)
+            # A table keeps an ignored column as text, but fractions cannot name anything.
+            and not (
+                key in self.listed("ignore") and any(map(_FRACTION.fullmatch, map(str, values)))
+            )
         }
 
     def labels(self, count: int, dim: str = "") -> NDArray[Any]:
@@ -157,15 +162,25 @@ class NumberFile:
         return values
 
 
-def open_number_file(name: str, context: Context, choices: Collection[str] = ()) -> NumberFile:
-    """Open `PATH` or `SET/FILE`, with any choices after a colon.
-
-    `choices` names the choices that the caller accepts in addition to the usual ones.
-    """
+def locate(name: str, context: Context) -> tuple[Path, dict[str, str]]:
+    """The path of `PATH` or `SET/FILE`, and any choices after a colon."""
     path, chosen = split_choices(context.base / Path(name).expanduser())
     known, _, file = split_choices(Path(name))[0].as_posix().partition("/")
     if file and (known in context.data or (known in NAMED_SETS and not path.exists())):
         path = named_file(known, file, context.data)
+    return path, chosen
+
+
+def open_number_file(
+    name: str, context: Context, choices: Collection[str] = (), **overrides: str
+) -> NumberFile:
+    """Open `PATH` or `SET/FILE`, with any choices after a colon.
+
+    `choices` names the choices that the caller accepts in addition to the usual ones. `overrides`
+    replace the user's choices.
+    """
+    path, chosen = locate(name, context)
+    chosen |= overrides
     is_table = path.suffix.lower() in TABLE_SUFFIXES
     own = ["decimal"] * is_table + ["sheet"] * is_workbook(path.name)
     usual = ["variable", "axis", "names", "ignore", "keep", "missing"]

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from itertools import zip_longest
+from contextlib import suppress
+from itertools import compress, zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ from numpy.typing import NDArray
 
 from sweep.datasets.columns import is_varied
 from sweep.datasets.image_sets import ImageBlocks
-from sweep.datasets.number_files import NumberFile, open_number_file
+from sweep.datasets.number_files import NumberFile, locate, open_number_file
+from sweep.datasets.pair_tables import read_pair_table
 from sweep.datasets.rows import (
     check_position,
     find_names,
@@ -18,14 +21,22 @@ from sweep.datasets.rows import (
     match_rows,
     measured_columns,
 )
+from sweep.datasets.summaries import check_summaries
 from sweep.engine.graph.experiment import Context, Labels
 from sweep.engine.graph.stages import Node
-from sweep.errors import suggest
-from sweep.vision.arrays import FloatArray
+from sweep.errors import DataError, suggest
+from sweep.images.files import DiskFile, Unusable
+from sweep.images.limits import MAX_TABLE_BYTES
+from sweep.images.table_files import is_workbook, sheets
+from sweep.vision.arrays import FloatArray, IntArray
 from sweep.vision.rsa import image_count
 
 #: An axis or a list with such a name does not count subjects.
 _NOT_SUBJECTS = re.compile(r"time|latenc|freq|window|layer|(?<![a-z])(t|ms|rois?|regions?)$", re.I)
+_SIMILARITY = re.compile(r"(?<!dis)(?<!dis[-_ ])similarit|(?<![a-z])(sim(?![upi])|rsm)", re.I)
+#: A z score beyond this is not due to chance.
+_CLEAR = 5
+_CHOICES = "name", "pairs", "subjects", "values"
 
 
 class Rdms(NamedTuple):
@@ -37,12 +48,73 @@ class Rdms(NamedTuple):
 
 def load_rdms(name: str, images: ImageBlocks, context: Context) -> Rdms:
     """The RDMs in a file, matched to `images`. docs/data-files.md lists the layouts."""
-    file = open_number_file(name, context, ["name", "pairs", "subjects"])
+    path, chosen = locate(name, context)
+    titles = _sheets(name, path, chosen)
+    if titles:
+        ignored = chosen.get("ignore", "").split("+")
+        others = "+".join(key for key in ignored if key not in titles)
+        keys, parts = [title for title in titles if title not in ignored], []
+        for title in keys:
+            try:
+                file = open_number_file(name, context, _CHOICES, sheet=title, ignore=others)
+                parts.append(_read(file, images)[0])
+                if len(parts[-1]) > 1:
+                    raise file.error("has several RDMs in one sheet. Choose one sheet.")
+            except DataError as error:
+                hint = f"This is in the sheet {title}, which `ignore={title}` would leave out."
+                raise DataError(f"{error} {hint}") from None
+        squares, subjects = np.concatenate(parts), np.array(keys)
+    else:
+        file = open_number_file(name, context, _CHOICES)
+        squares, subjects, keys = _read(file, images)
+    check_summaries(file, squares[:, *np.triu_indices(squares.shape[1], 1)].T, keys, "subject")
+    node = imported_array(squares)
+    return Rdms(node, subjects, Labels({name: {"sha256": node.key}}))
+
+
+def _sheets(name: str, path: Path, chosen: dict[str, str]) -> list[str]:
+    """The titles of a workbook's sheets, if the user says that each sheet holds a subject."""
+    if not is_workbook(path.name) or chosen.get("sheet", "all") != "all":
+        return []
+    titles: list[str] = []
+    with suppress(Unusable):  # `open_number_file` reports a file that cannot be read.
+        titles += sheets(DiskFile(str(path)).read(MAX_TABLE_BYTES))
+    if "sheet" not in chosen and len(titles) > 1:
+        raise DataError(
+            f"{name} has the sheets {' and '.join(titles)}. If each sheet holds one subject's RDM, "
+            f"write `{path.name}:sheet=all`. Otherwise name one, as in `sheet={titles[0]}`."
+        )
+    return (
+        titles if "sheet" in chosen and {*titles} - {*chosen.get("ignore", "").split("+")} else []
+    )
+
+
+def _read(file: NumberFile, images: ImageBlocks) -> tuple[FloatArray, NDArray[Any], list[str]]:
+    """The RDMs in the set's order, their subjects' labels, and their names in `ignore`."""
     key = _variable(file, len(images.whole.entries))
-    if is_stacked := file.contents.arrays[key].dtype == object:
+    is_stacked = file.contents.arrays[key].dtype == object
+    values, dims = (np.empty(0), []) if is_stacked else file.take(key)
+    table = read_pair_table(file, images, values, dims) if 0 < len(dims) < 3 else None
+    squares, subjects, keys, rows = table or _matrices(file, images, key, values, dims)
+    if not any(kept := [own not in file.listed("ignore") for own in keys]):
+        raise file.error("has no RDM that is not ignored. Shorten the list after `ignore`.")
+    squares = _dissimilarities(file, key, squares[kept])[:, rows][:, :, rows]
+    if np.isnan(squares[:, *np.triu_indices(len(rows), 1)]).all():
+        raise file.error("holds only NaN for these images. Check the variable and the images.")
+    return np.ascontiguousarray(squares), subjects[kept], list(compress(keys, kept))
+
+
+def _matrices(
+    file: NumberFile, images: ImageBlocks, key: str, values: NDArray[Any], dims: list[str]
+) -> tuple[FloatArray, NDArray[Any], list[str], IntArray]:
+    """Like `read_pair_table`, for square matrices and for vectors of pairs.
+
+    If `dims` is empty, the variable `key` is a struct or a cell, and is still in the file.
+    """
+    keys: list[str] = []
+    if is_stacked := not dims:
         values, subjects = _stacked(file, key)
     else:
-        values, dims = file.take(key)
         values = _with_blank_edges(values, len(images.whole.entries))
     names = _names(file, images, values.shape)
     count = len(images.whole.entries if names is None else names)
@@ -50,15 +122,19 @@ def load_rdms(name: str, images: ImageBlocks, context: Context) -> Rdms:
     if not is_stacked:
         dim = dims[axis] if values.ndim == stack.ndim else ""
         if stack.ndim == 2 and key != "dissimilarities":
-            stack, subjects = _vectors_of_pairs(file, images, stack, dim)
+            stack, subjects, keys = _vectors_of_pairs(file, images, stack, dim)
         else:
             subjects = file.labels(len(stack), dim)
     is_pdist = is_stacked or key == "dissimilarities"
     squares = stack if stack.ndim == 3 else _unfolded(file, stack, count, is_pdist)
     if names is None:
         check_position(file, images, count, file.lists(count))
+    if not keys:
+        is_text = subjects.dtype.kind == "U"
+        keys = subjects.tolist() if is_text else [f"rdm{n + 1}" for n in range(len(subjects))]
     if chosen := file.choices.get("name"):
-        squares, subjects = _named(file, squares, subjects, chosen)
+        kept = _named(file, subjects, chosen)
+        squares, subjects, keys = squares[kept], subjects[kept], list(compress(keys, kept))
     elif len(regions := {own.split("|")[0] for own in map(str, subjects) if "|" in own}) > 1:
         example = file.spelled(f"name={min(regions).strip()}")
         raise file.error(f"holds RDMs of {len(regions)} regions. Choose one, as in {example}.")
@@ -66,13 +142,51 @@ def load_rdms(name: str, images: ImageBlocks, context: Context) -> Rdms:
     rows = match_rows(file, images, names)
     if names and key == "table" and sorted(file.headers) == sorted(names):
         squares = squares[..., [file.headers.index(own) for own in names]]
-    squares = np.array([_symmetric(file, square)[np.ix_(rows, rows)] for square in squares])
-    if np.isnan(squares[:, *np.triu_indices(len(rows), 1)]).all():
-        raise file.error("holds only NaN for these images. Check the variable and the images.")
     if not is_stacked:
-        _check_subjects(file, squares, dim, "last" if axis else "first")
-    node = imported_array(squares)
-    return Rdms(node, subjects, Labels({name: {"sha256": node.key}}))
+        whole = np.array([_symmetric(file, square)[np.ix_(rows, rows)] for square in squares])
+        _check_subjects(file, whole, dim, "last" if axis else "first")
+    return squares, subjects, keys, rows
+
+
+def _dissimilarities(file: NumberFile, key: str, given: FloatArray) -> FloatArray:
+    """Whole, symmetric RDMs. Similarities are converted if the user says that they are such."""
+    squares = np.array([_symmetric(file, square) for square in given])
+    pairs = np.ma.masked_invalid(np.where(np.eye(squares.shape[1]), np.nan, squares))
+    chosen, kinds = file.choices.get("values"), ["similarities", "dissimilarities"]
+    if chosen not in (None, *kinds):
+        raise file.error(f"cannot have values={chosen}. {suggest(chosen, kinds)}")
+    if chosen == "similarities":
+        return np.where(np.isnan(squares), np.nan, (np.fmax(1, pairs.max()) - pairs).filled(0))
+    if chosen or not pairs.count():
+        return squares
+    middles = np.array([np.median(own.compressed()) if own.count() else 0 for own in pairs]).clip(0)
+    transitivity = _transitivity(pairs.mean(axis=0))
+    words = " ".join([file.path.stem, key, file.choices.get("sheet", ""), *file.headers[:1]])
+    if ((given.diagonal(0, 1, 2) > middles[:, None]).mean(axis=1) > 0.5).any():
+        doubt = "its diagonal is high"
+    elif transitivity > _CLEAR:
+        doubt = "two images that have high values with a third have a high value with each other"
+    elif transitivity > -_CLEAR and _SIMILARITY.search(words):
+        doubt = "its name says so"
+    else:
+        return squares
+    raise file.error(
+        f"probably holds similarities, since {doubt}. If high values mean that images are alike, "
+        f"write {file.spelled('values=similarities')}; if not, `values=dissimilarities`."
+    )
+
+
+def _transitivity(square: Any) -> float:
+    """A z score that is positive for similarities, negative for distances, and near 0 for noise.
+
+    Two images that resemble a third resemble each other. So once each image's mean is removed, the
+    product of the three similarities in a triangle of images tends to be positive.
+    """
+    means = square.mean(axis=0)
+    centred = (square - means - means[:, None] + square.mean()).filled(0)
+    centred /= abs(centred).max() or 1
+    total, variance = ((own @ own * own).sum() for own in (centred, centred**2))
+    return float(total / np.sqrt(6 * variance)) if variance else 0.0
 
 
 def _names(file: NumberFile, images: ImageBlocks, shape: tuple[int, ...]) -> list[str] | None:
@@ -99,20 +213,25 @@ def _with_blank_edges(values: NDArray[Any], count: int) -> NDArray[Any]:
 
 def _vectors_of_pairs(
     file: NumberFile, images: ImageBlocks, stack: FloatArray, dim: str
-) -> tuple[FloatArray, NDArray[Any]]:
-    """Keep the vectors that are subjects' RDMs, and return them with the subjects' labels.
+) -> tuple[FloatArray, NDArray[Any], list[str]]:
+    """Keep the vectors that are subjects' RDMs, and return them with their labels and headers.
 
     Vectors of names or counters are dropped by the same rule as the columns of a table.
     """
-    columns, subjects, lists = measured_columns(file, images, stack.T, dim, {})
-    listed = [key for key, own in {**lists, **file.lists(len(columns))}.items() if is_varied(own)]
+    columns, subjects, headers, lists = measured_columns(file, images, stack.T, dim, {})
+    listed = [
+        key
+        for key, own in {**lists, **file.lists(len(columns))}.items()
+        # An ignored list still matters if it tells all the pairs apart.
+        if is_varied(own) and (key not in file.listed("ignore") or len(set(own)) == len(own))
+    ]
     if listed and file.choices.get("pairs") is None:
         raise file.error(
             f"lists {' and '.join(listed[:3])} beside its pairs, which could say which images each "
-            "pair has. Save square matrices instead; or, if the pairs are in the order of pdist, "
-            f"write {file.spelled('pairs=pdist')}."
+            "pair has. Name the two images in two columns; or, if the pairs are in the order of "
+            f"pdist, write {file.spelled('pairs=pdist')}."
         )
-    return columns.T, subjects
+    return columns.T, subjects, headers
 
 
 def _check_subjects(file: NumberFile, squares: FloatArray, dim: str, end: str) -> None:
@@ -242,14 +361,12 @@ def _unfolded(file: NumberFile, triangles: FloatArray, count: int, is_pdist: boo
     return unfold(triangles, chosen or "pdist")
 
 
-def _named(
-    file: NumberFile, squares: FloatArray, names: NDArray[Any], chosen: str
-) -> tuple[FloatArray, NDArray[Any]]:
-    """The RDMs whose name is `chosen`, or contains it between bars, as `hIT | BE` has `hIT`."""
+def _named(file: NumberFile, names: NDArray[Any], chosen: str) -> list[bool]:
+    """Whether each name is `chosen`, or contains it between bars, as `hIT | BE` has `hIT`."""
     parts = [[own, *map(str.strip, own.split("|"))] for own in map(str, names)]
     if not any(kept := [chosen in own for own in parts]):
         raise file.error(f"has no RDM named {chosen!r}. {suggest(chosen, names)}")
-    return squares[kept], names[kept]
+    return kept
 
 
 def _symmetric(file: NumberFile, square: FloatArray) -> FloatArray:
@@ -267,10 +384,6 @@ def _symmetric(file: NumberFile, square: FloatArray) -> FloatArray:
         raise file.error(
             "is not symmetric. Put its rows and columns in one order, or average it with its "
             "transpose."
-        )
-    if (square.diagonal() > max(np.nanmedian(values), 0)).mean() > 0.5:
-        raise file.error(
-            "has a high diagonal, so it holds similarities. Give dissimilarities, such as 1 − r."
         )
     whole = np.zeros_like(square)
     whole[pairs] = values

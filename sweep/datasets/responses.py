@@ -18,6 +18,7 @@ from sweep.datasets.rows import (
     match_rows,
     read_measurements,
 )
+from sweep.datasets.summaries import check_summaries
 from sweep.engine.graph.experiment import Context, Labels
 from sweep.engine.graph.stages import Nodes
 from sweep.vision.arrays import FloatArray
@@ -45,6 +46,7 @@ def load_responses(name: str, images: ImageBlocks, context: Context) -> Response
     values, units = _with_trials(file, found)
     if np.isinf(values).any():
         raise file.error("has infinite values. Write NaN for a response that is absent.")
+    check_summaries(file, found.values, found.headers, "unit")
     values, names = in_single_precision(values, (0, 2)), found.names
     if names is not None and len(set(names)) < len(names):
         values, names = _repeats_as_trials(file, values, names, found.lists)

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any, ClassVar, NamedTuple
 
@@ -54,6 +55,8 @@ class Measurements(NamedTuple):
     lists: Lists
     #: The labels of the second axis, if there are only two axes.
     columns: NDArray[Any]
+    #: What a choice such as `ignore` calls those columns.
+    headers: list[str]
 
 
 def read_image_rows(name: str, images: ImageBlocks, context: Context) -> NDArray[Any]:
@@ -86,15 +89,15 @@ def read_measurements(file: NumberFile, images: ImageBlocks) -> Measurements:
     axes = [first, *(axis for axis in range(values.ndim) if axis != first)]
     values, dims, lists = values.transpose(axes), [dims[axis] for axis in axes], along[first]
 
-    columns = np.empty(0)
+    columns, headers = np.empty(0), list[str]()
     if values.ndim <= 2:
         dim = dims[1] if values.ndim == 2 else ""
-        values, columns, lists = measured_columns(
+        values, columns, headers, lists = measured_columns(
             file, images, values.reshape(len(values), -1), dim, lists
         )
     if (names := find_names(file, images, lists)) is None:
         check_position(file, images, len(values), lists)
-    return Measurements(values, axes, dims, names, lists, columns)
+    return Measurements(values, axes, dims, names, lists, columns, headers)
 
 
 def choose_axis(
@@ -130,10 +133,10 @@ def choose_axis(
 
 def measured_columns(
     file: NumberFile, images: ImageBlocks, values: NDArray[Any], dim: str, lists: Lists
-) -> tuple[NDArray[Any], NDArray[Any], Lists]:
+) -> tuple[NDArray[Any], NDArray[Any], list[str], Lists]:
     """Separate the measurements from the columns that describe the rows.
 
-    Returns the measurements, their column labels, and `lists` with the other columns added.
+    Returns the measurements, their labels and headers, and `lists` with the other columns added.
     """
     labels, lists = file.labels(values.shape[1], dim), dict(lists)
     is_text = labels.dtype.kind == "U"
@@ -166,9 +169,10 @@ def measured_columns(
     if not measured.any():
         raise file.error("has no column of measurements. Name one with `keep`.")
     if measured.all():
-        return values, labels, lists
+        return values, labels, headers, lists
     is_counter = np.array_equal(labels, np.arange(len(labels)))
-    return values[:, measured], labels[: measured.sum()] if is_counter else labels[measured], lists
+    labels = labels[: measured.sum()] if is_counter else labels[measured]
+    return values[:, measured], labels, list(compress(headers, measured)), lists
 
 
 def find_names(file: NumberFile, images: ImageBlocks, lists: Lists) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Every way to save one target gives the same numbers, or else a message that names the doubt."""
 
+import re
 import struct as binary
 from pathlib import Path
 
@@ -121,7 +122,33 @@ TRIL = npy(SQUARES[:, *np.tril_indices(N, -1)])
 BELOW = np.tri(N, k=-1, dtype=bool)
 SERIES = PAIRS[0] + RNG.normal(size=(12, PAIRS.shape[1])).cumsum(axis=0) / 9
 FIRST, SECOND = np.triu_indices(N, 1)
+WIDE = pd.DataFrame({"x": NAMES[FIRST], "y": NAMES[SECOND], **dict(zip("abc", PAIRS, strict=True))})
+NUMBERED = WIDE.assign(x=FIRST, y=SECOND)
+TIDY = WIDE.melt(["x", "y"], var_name="subject", value_name="d")
+NOISE = np.random.default_rng(1).random(PAIRS.shape)
+WITH_MEAN = np.array([*SQUARES, SQUARES.mean(axis=0)])
+
+
+def table(frame):
+    return lambda path: frame.sample(frac=1, random_state=0).to_csv(path, index=False)
+
+
+def workbook(path):
+    with pd.ExcelWriter(path) as book:
+        for turn, title in enumerate(["a", "b", "c", "Mean"]):
+            order = np.roll(MIX, turn)
+            frame = pd.DataFrame(WITH_MEAN[turn], NAMES, NAMES).iloc[order, order]
+            frame.to_excel(book, sheet_name=title)
+
+
 THREE_RDMS = {
+    "wide.csv": table(WIDE),
+    "numbered.csv:keep=all": table(NUMBERED),
+    "numbered.npy": npy(NUMBERED.to_numpy()[::-1] + np.array([1, 1, 0, 0, 0])),
+    "both.csv": table(WIDE.assign(i=FIRST + 100, j=SECOND + 100)),
+    "tidy.csv": table(TIDY),
+    "similar.npy:values=similarities": npy(np.where(np.eye(N), np.nan, 1 - SQUARES)),
+    "similarity.npy": npy(PAIRS),
     "bytes.npz": npz(rdms=MIXED, stimuli=NAMES[MIX].astype("S")),
     "told.npz:subjects=first": npz(rdms=PAIRS, times=[0, 0.1, 0.2]),
     "indexed.csv": csv(PAIRS.T, None, list("abc")),
@@ -183,6 +210,42 @@ def test_rdms_of_several_subjects(target):
     assert len(found.subjects) == 3
 
 
+SPREAD = {"Mean": PAIRS.mean(axis=0).round(2), "SD": PAIRS.std(axis=0)}
+
+
+@pytest.mark.parametrize(
+    ("target", "save", "keys"),
+    [
+        ("a.csv", csv(WIDE[[*"abc"]].assign(**SPREAD), index=False), "Mean+SD"),
+        ("a.csv", table(WIDE.assign(total=PAIRS.sum(axis=0))), "total"),
+        ("a.npy", npy(WITH_MEAN), "rdm4"),
+        ("a.npy", npy(PAIRS[[0, 1, 0, 2]]), "column3"),
+        ("a.mat", mat(RDMs=struct(WITH_MEAN, "abcd")), "d"),
+        ("a.xlsx:sheet=all", workbook, "Mean"),
+    ],
+)
+def test_a_summary_is_no_subject_and_the_remedy_works(target, save, keys):
+    with pytest.raises(DataError, match=re.escape(f"ignore={keys}`")) as refusal:
+        load(load_rdms, saved(target, save))
+    remedy = str(refusal.value).split("`")[1]
+    np.testing.assert_allclose(value(load(load_rdms, remedy).node), SQUARES)
+    assert len(load(load_rdms, remedy.replace("ignore", "keep")).subjects) > 3
+
+
+def test_a_mean_is_found_when_no_pair_has_every_subject():
+    gaps = np.where(np.arange(PAIRS.shape[1]) % 3 == np.c_[:3], np.nan, PAIRS)
+    with pytest.raises(DataError, match="ignore=column4`"):
+        load(load_rdms, saved("a.npy", npy([*gaps, np.nanmean(gaps, axis=0)])))
+
+
+def test_a_mean_is_no_unit():
+    save = csv(np.c_[MEANS, MEANS.mean(axis=1)], None, [*UNITS, "avg"], index=False)
+    with pytest.raises(DataError, match="ignore=avg`"):
+        load(load_responses, saved("a.csv", save))
+    found = load(load_responses, "a.csv:ignore=avg")
+    np.testing.assert_allclose(value(found.shards[0]), MEANS, atol=1e-6)
+
+
 @pytest.mark.parametrize("target", ONE_RDM)
 def test_one_rdm(target):
     found = load(load_rdms, saved(target, ONE_RDM[target]))
@@ -216,8 +279,14 @@ def test_subjects_keep_their_names(target):
         ("a.npy", npy(SERIES), "12 RDMs, and each resembles its neighbours.*subjects=first"),
         ("a.npz", npz(rdms=PAIRS.T, times=[0, 0.1, 0.2]), "each value of times.*subjects=last"),
         ("a.nc", netcdf(SQUARES, ("time", "image", "other")), "each value of time"),
-        ("a.csv", csv({"a": NAMES[SECOND], "b": NAMES[FIRST], "d": PAIRS[0]}), "beside its pairs"),
-        ("a.csv", csv({"i": FIRST, "j": SECOND, "d": PAIRS[0]}), r"column i .*ignore=i\+j"),
+        ("a.csv", csv({"pair": NAMES[SECOND] + NAMES[FIRST], "d": PAIRS[0]}), "beside its pairs"),
+        ("a.csv", table(TIDY.drop(columns="subject")), "more than once"),
+        ("a.csv", table(TIDY.assign(rt=TIDY.d**2)), "for each subject in d and rt"),
+        ("a.csv", table(WIDE.replace("s03.png", "x.png")), "no row for the image s03"),
+        ("a.xlsx", workbook, "sheet=all"),
+        ("a.npy", npy(1 - PAIRS), "holds similarities.*values=similarities"),
+        ("a.npy", npy(np.where(np.eye(N), np.nan, 9 - SQUARES)), "holds similarities"),
+        ("a.mat", mat(similarity=NOISE), "its name says so"),
         ("a.mat", with_matlab_string(rdms=MIXED), "variable stimuli, which is a MATLAB string"),
         ("a.pkl", lambda path: None, "no such file"),
     ],
