@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ import sweep
 from sweep.engine.graph.stages import Stage, content_key, walk
 from sweep.engine.runtime.in_process import evaluate
 from sweep.experiments import EXPERIMENTS, find_experiment
+from sweep.modelling.checks import behaviours
 from sweep.modelling.choice import MODELS, built_in
 from sweep.modelling.fitted import constant
 from sweep.models.hmax.matching import gpu_c2, gpu_matcher
@@ -196,7 +198,13 @@ def planned(folder):
             "select": {"over": "template_px", "folds": 2},
         }
     (folder / "all.yaml").write_text(json.dumps({"models": BOTH, "sweeps": sweeps}))
-    return [*map(chosen, sweep.plan(folder / "all.yaml", folder / "unused.zarr").sweeps)]
+    found = sweep.plan(folder / "all.yaml", folder / "unused.zarr").sweeps
+    # Files as large as a camera's are decoded by another stage. Here every file counts as large.
+    params = {"features": "grey", "template_px": [4, 4], "height_px": 6}
+    large = {"experiment": "features", "images": sweep.Images(pixels), "params": params}
+    with patch("sweep.datasets.image_sets._MOST_FILE_BYTES", -1):
+        found += sweep.plan({"sweeps": {"large_files": large}}, folder / "unused.zarr").sweeps
+    return [*map(chosen, found)]
 
 
 def chosen(each):
@@ -209,8 +217,9 @@ def chosen(each):
 
 
 def nodes_of(each):
-    """Every node of a sweep, with those by which its `select` chose."""
-    return walk([*each.roots(), *each.kept])
+    """Every node of a sweep, with those by which its `select` chose and its model is checked."""
+    nodes = walk([*each.roots(), *each.kept])
+    return walk([*nodes, *(node.args[0].value.together for node in behaviours(nodes))])
 
 
 def numbers(value):
