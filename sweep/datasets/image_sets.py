@@ -442,7 +442,7 @@ def perturbed(
 def _subset(source: ImageSet, classes: int | tuple[str, ...] | None, each: int | None) -> ImageSet:
     if classes is None and each is None:
         return source
-    known = list(dict.fromkeys(entry.label for entry in source.entries))
+    known = list(source.classes)
     if isinstance(classes, int):
         if classes > len(known):
             raise SpecError(f"classes: {source.name} has only {len(known)}. Ask for fewer.")

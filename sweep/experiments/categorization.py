@@ -1,5 +1,6 @@
 """Sort images into many classes (Serre, Wolf & Poggio 2004, Figure 10)."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -139,7 +140,7 @@ def _cost(p: CategorizationParameters, split: Split, classes: int, parts: int) -
 
 
 def _is_balanced(split: Split) -> bool:
-    return not np.ptp(np.unique(split.labels[: len(split.train)], return_counts=True)[1])
+    return len(set(Counter(split.labels[: len(split.train)].tolist()).values())) == 1
 
 
 def _class_labels(images: ImageBlocks) -> Labels:

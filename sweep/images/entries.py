@@ -115,6 +115,11 @@ class ImageSet:
     """
 
     @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The labels, in the order of their first images."""
+        return tuple(dict.fromkeys(entry.label for entry in self.entries))
+
+    @cached_property
     def digest(self) -> str:
         """SHA-256 of the entries' order, names, columns and content, but not of their location."""
         rows = [(e.name, e.label, e.condition, e.split, e.group, e.digest) for e in self.entries]

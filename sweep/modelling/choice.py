@@ -127,7 +127,7 @@ class ModelParameters(SubsetParameters):
     @property
     def parts(self) -> tuple[ChosenModel, ...]:
         """The chosen model, or each model of a combination."""
-        return self.chosen.parts if self.chosen else ()
+        return chosen.parts if (chosen := self._chosen) else ()
 
     @classmethod
     def accepted_fields(cls, choice: Any, context: Context) -> Mapping[str, FieldInfo]:

@@ -89,9 +89,9 @@ def classify(
         for table in features.tables
     )
     # Classes are numbered in the set's order, which decides ties.
-    classes = list(dict.fromkeys(entry.label for entry in split.images.source.entries))
+    classes = list(split.images.source.classes)
     code = {label: place for place, label in enumerate(classes)}
-    known = np.array([code[label] for label in split.labels[:n_train]])
+    known = np.array([code[label] for label in split.labels[:n_train].tolist()])
     # Only the setting that this classifier uses enters the key.
     setting = cost if classifier == "svm" else alpha
     return predictions(kernels, features.weights, known, classes, classifier, setting, kernel_gamma)
