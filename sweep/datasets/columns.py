@@ -4,6 +4,7 @@ A column with fractions is a measurement, whatever its header. A column of whole
 by its header and by its values. Where these leave a doubt, the user is asked.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,6 +29,8 @@ _DOUBTFUL = re.compile(
 #: In an array with no headers, only this many columns at each edge are checked, since that is where
 #: people add counters and labels.
 _EDGE = 3
+#: With fewer rows than this, a unit that seldom fires may have as many ones as zeros by chance.
+_ROWS_FOR_BALANCE = 50
 
 
 def unnamed(place: int) -> str:
@@ -84,7 +87,11 @@ def suspects(
     places = [at for at in range(width) if has_headers or not _EDGE <= at < width - _EDGE]
     sample = values[:, :: max(1, width // 100)].T
     has_fractions = not all(map(is_whole, sample))
-    usual_levels = np.median([len(np.unique(column)) for column in sample])
+    level_counts = [len(np.unique(column)) for column in sample]
+    usual_levels = np.median(level_counts)
+    # A table that is mostly binary may well hold sorted or balanced features, such as animacy.
+    is_binary = usual_levels <= 2
+    balance_tells = count >= _ROWS_FOR_BALANCE or level_counts.count(2) <= 1
     groupings = [grouping(labels) for labels in labellings if 1 < len(set(labels)) < count]
     for place in places:
         if not is_whole(column := values[:, place]):
@@ -101,12 +108,32 @@ def suspects(
             yield place, "" if is_doubtful else "has one value for each class of images"
         elif is_doubtful or has_fractions:
             yield place, "holds only whole numbers"
-        elif len(levels) > 2 and (column[1:] >= column[:-1]).all():
-            yield place, "never falls from one row to the next"
-        elif 2 < len(levels) < sizes.sum() and sizes.min() == sizes.max():
+        elif len(levels) == 2 and (is_binary or _has_few_orders(sizes, len(places))):
+            continue
+        elif (column[1:] >= column[:-1]).all() or (column[1:] <= column[:-1]).all():
+            yield place, "is sorted"
+        elif len(levels) == 2 and any(_joins_classes(column, own) for own in groupings):
+            yield place, "divides the classes of images into two sets"
+        elif (
+            len(levels) < sizes.sum() and np.ptp(sizes) == 0 and (len(levels) > 2 or balance_tells)
+        ):
             yield place, "has each of its values equally often"
         elif len(levels) == count > 2 * usual_levels:
             yield place, "has a different whole number in every row"
+
+
+def _has_few_orders(sizes: NDArray[Any], columns: int) -> bool:
+    """Whether two values with these counts could fall into a pattern by chance in some column.
+
+    For example, a unit whose only spike is in the last row looks sorted.
+    """
+    return math.comb(int(sizes.sum()), min(int(sizes.min()), 20)) < 1000 * columns
+
+
+def _joins_classes(column: NDArray[Any], classes: list[int]) -> bool:
+    """Whether a column is constant within every class, and the classes are large enough to tell."""
+    pairs = set(zip(classes, column.tolist(), strict=True))
+    return len(pairs) == len(set(classes)) <= len(classes) / 2
 
 
 def _word(header: str) -> str:
