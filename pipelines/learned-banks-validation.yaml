@@ -1,6 +1,6 @@
-# What each option adds to a learned bank, one after another. It uses only the people who learn in
+# What each option adds to a learned bank, one after another. It uses only the training people of
 # split 0 of the pipeline learned-banks: 12 of them learn, and the others are scored.
-title: Settings for learned banks, on the learning people of one split
+title: Settings for learned banks, on the training people of one split
 seed: 0
 
 sweeps:

@@ -67,7 +67,8 @@ _closed = threading.Event()
 def follow(job_ref: JobRef, status: Status) -> None:
     """Add a run that is about to start here. A scheduler that is stopping refuses it."""
     _followed[job_ref] = status
-    # Checked second, so that a stop that begins at this moment cannot miss an accepted run.
+    # The run is registered before this check, so that a simultaneous `close` either sees the run or
+    # causes it to be refused.
     if HANDING_OVER.is_set() or _closing.is_set():
         del _followed[job_ref]
         raise ClusterError("the scheduler is about to stop. Run the command again.")
@@ -126,7 +127,7 @@ class _Site(web.Application):
         # The pages' links are all relative, so neither the pages nor their logs need the secret.
         request.path = request.path.removeprefix(f"/{secret}")
         request.uri = (request.uri or "").removeprefix(f"/{secret}")
-        # The second test turns away a web site whose own name was pointed at loopback.
+        # Checking the host name blocks DNS rebinding.
         if not has_secret or request.host_name not in ("127.0.0.1", "localhost"):
             return self.get_handler_delegate(request, _Forbidden)
         return super().find_handler(request, **kwargs)

@@ -17,12 +17,12 @@ from sweep.errors import SpecError, suggest
 from sweep.vision.arrays import BoolArray, IntArray
 from sweep.vision.neighbours import Distance
 
-#: A model may practise with up to this many gallery images of each learning person.
+#: A model learns from at most this many gallery images of each training person.
 _MOST_GALLERIES = 10
 
 
 class GalleryParameters(DesignParameters):
-    """The parameters that `load_trial` reads: the gallery, the probes, and the people who learn."""
+    """The parameters that `load_trial` reads: the gallery, probes and training people."""
 
     divides: ClassVar[tuple[str, ...]] = (
         "learn_identities",
@@ -49,8 +49,8 @@ class GalleryParameters(DesignParameters):
     Give a list of names, or a number of people to draw at random.
     """
     split: Annotated[int, Replicate(resamples=True)] = Field(0, ge=0)
-    """Which random draw to use for the learning people, and for anything that the model samples as
-    it learns.
+    """Which random draw to use for the training people, and for anything that the model samples as
+    it learns. Values above 0 need `learn_identities`.
     """
 
 
@@ -68,14 +68,14 @@ class Trial:
 
     #: The gallery is the training set, and the probes are the test set.
     split: Split
-    #: Like `split`, but the training set also includes the learning people's images.
+    #: Like `split`, but the training set also includes the training people's images.
     seen: Split
-    #: What a model may learn from: the learning people, or the gallery if there are none.
+    #: What a model may learn from: the training people, or the gallery if there are none.
     training: Training
     #: The `Answers`, whose key is computed once and shared by all points.
     answers: Keyed
     image_bytes: int
-    #: Parts for the result, which name the probes and the people who learned.
+    #: Parts for the result, which name the probes and the training people.
     parts: list[Part]
 
     #: The declarations of the variables that `parts` give.
@@ -83,9 +83,16 @@ class Trial:
         "probe_image": Variable("the image's path within its set", ("probe",)),
         "probe_identity": Variable("the image's identity", ("probe",)),
         **NEAR_COPY_VARIABLES,
-        "learned_identities": Variable("number of people who learned", optional=True),
+        "learned_identities": Variable(
+            "number of people whose images the model learned from", optional=True
+        ),
         "tested_identities": Variable("number of people who were tested", optional=True),
-        "identity": Variable("the people who learned", ("person",), ragged=True, optional=True),
+        "identity": Variable(
+            "the people whose images the model learned from",
+            ("person",),
+            ragged=True,
+            optional=True,
+        ),
         "identity_digest": Variable(
             "SHA-256 of one image of each of those people", ("person",), ragged=True, optional=True
         ),
@@ -198,9 +205,9 @@ def divide_people(
     split: int,
     validation: Validation | None,
 ) -> tuple[list[str], list[str]]:
-    """Divide people into those who are learned on and those who are tested.
+    """Divide people into training people, whose images the model learns from, and test people.
 
-    For a validation point of `select`, both groups come from the learning people.
+    For a validation point of `select`, both groups come from the training people.
     """
     if isinstance(learn, int):
         order = rng(seed, "learn_identities", split).permutation(len(names))
@@ -211,14 +218,14 @@ def divide_people(
         learning = list(dict.fromkeys(learn))
     if not 2 <= len(learning) <= len(names) - 2:
         raise SpecError(
-            f"of the {len(names)} identities, two or more must learn and two or more be tested. "
-            "Change `learn_identities`."
+            f"of the {len(names)} identities, the model needs two or more to learn from, and two or "
+            "more to be tested on. Change `learn_identities`."
         )
     tested = set(names).difference(learning)
     if validation:
         if validation.reserve or len(learning) < 2 * validation.folds:
             raise SpecError(
-                "`select` validates on folds of the learning people. Give it `folds`, at most "
+                "`select` validates on folds of the training people. Give it `folds`, at most "
                 f"{len(learning) // 2}, and no `reserve`."
             )
         tested = set(learning[validation.fold :: validation.folds])
@@ -227,7 +234,7 @@ def divide_people(
 
 
 def _learning_images(images: ImageBlocks, draws: Sequence[Draw], split: int) -> Training:
-    """The learning people's images, with the gallery and probe roles that a test would give."""
+    """The training people's images, with the gallery and probe roles that a test would give."""
     offset = len(images) - len(images.source.entries)
     gallery, probes = [], []
     for train, test, pool in draws:

@@ -187,7 +187,7 @@ def find_names(file: NumberFile, images: ImageBlocks, lists: Lists) -> list[str]
     first, *rest = ["image"] if "image" in whole else whole or list(found)[:1] or [""]
     if other := next((key for key in rest if rows[key] != rows[first]), None):
         raise file.error(
-            f"could name its images in {first} or in {other}. Say which, as in "
+            f"has two lists of image names, {first} and {other}, which disagree. Choose one, as in "
             f"{file.spelled(f'names={first}')}."
         )
     return found.get(first)

@@ -1,4 +1,4 @@
-"""The check that features from two versions of a model never meet.
+"""The check that features from two versions of a model are never mixed in one result.
 
 No key sees everything that a model depends on: a file that it opens, an upgraded package, unseeded
 weights, or a network in training mode. The model's behaviour shows all of these. So the features of
@@ -173,7 +173,8 @@ def require_unchanged(held: Iterable[Node], load: Callable[[Node], Any]) -> None
     for node in held:
         examples: Examples = node.args[0].value
         # Workers check every setting of a function before they add to its blocks, so one setting
-        # for each loaded network is enough here. A subclass of `Model` has only this check.
+        # for each loaded network is enough here. Workers do not recheck a subclass of `Model`, so
+        # all of its settings are checked here.
         has_own_stages = any(not each.stage.is_built_in for each in walk([examples.together]))
         if (kind := (examples.model_name, examples.prepared)) not in checked or has_own_stages:
             checked.add(kind)

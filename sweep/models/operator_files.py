@@ -25,7 +25,7 @@ FIELDS = {
     "sigmas": ("the operator's nominal σ, in pixels",),
     "turns": ("angle from that direction to the lobe's own axis, in radians", "lobe"),
     "orders": ("0 for a Gaussian lobe, or the order of its derivative", "lobe"),
-    "weights": ("1 over the response's deviation on the learning people",),
+    "weights": ("1 over the response's standard deviation on the training people",),
 }
 SETTINGS = "comparison", "lobe_norm", "gain"
 

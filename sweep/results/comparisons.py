@@ -106,7 +106,8 @@ def compare_groups(
         _contrast(grouped.first(groups), grouped.first(against)) if against else "",
         *methods,
         "Each interval is 95% for its own row; p_holm is corrected for the number of rows.",
-        "Differences that do not vary allow no test." * bool(frame.p.isna().any()),
+        "A row has no p if its differences are missing, too few or all equal."
+        * bool(frame.p.isna().any()),
         *(grouped.caveats(grouped.first(side).attrs) for side in (groups, against) if side),
     ]
     frame.attrs["note"] = " ".join(filter(None, dict.fromkeys(notes)))

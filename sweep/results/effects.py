@@ -242,9 +242,9 @@ def _as_trials(factors: list[Factor], codes: NDArray[np.intp], scores: Array) ->
             method += f" The fit used a random {MOST_FITTED:,} of the settings."
     else:
         method = (
-            f"{too_few}, or none does. A fit to the {count:,} distinct trials does not predict "
-            f"held-out trials reliably better than their mean does (R² = {r2:.2f}). Raise `n`, or "
-            "sample fewer parameters."
+            f"{too_few}, or else no parameter matters. A fit to the {count:,} distinct trials does "
+            f"not predict held-out trials reliably better than their mean does (R² = {r2:.2f}). "
+            "Raise `n`, or sample fewer parameters."
         )
     return _Analysis(method, has_replicates, shares, curves)
 
@@ -267,7 +267,7 @@ def _settings(codes: NDArray[np.intp], scores: Array, is_sampled: NDArray[np.boo
     def noise(values: pd.Series) -> float:
         return float(np.square(deviations(values)).sum() / freedom)
 
-    # An easy split raises every score of its own search. The shared settings measure by how much.
+    # Remove each split's overall offset, estimated from the settings that several splits tried.
     shared = deviations(values)
     offsets = shared.groupby(replicate[shared.index]).mean().reindex(replicate, fill_value=0)
     level = values - offsets.to_numpy()

@@ -143,7 +143,7 @@ def sampled_by(
             )
     dims = [name for name in over if name in values.dims]
     if {*over} & {*replicates(values), *items}:
-        # The training set is then taken as it is, unless the splits are named.
+        # Drop the allowance for another draw of a single training set.
         sample = scores.sample and replace(scores.sample, size_ratio=0 * scores.sample.size_ratio)
         return replace(scores, sample=sample), dims, len(dims) < len(over)
     return scores, list(dict.fromkeys([*replicates_sampled, *dims])), True
@@ -178,7 +178,7 @@ def method(
         if sample.size_ratio.any():
             text += (
                 " One split cannot measure the effect of the training images, so the intervals "
-                "assume a large one. More splits usually narrow them."
+                "assume that the effect is large. More splits usually narrow them."
             )
         else:
             single.append("training set")

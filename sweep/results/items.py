@@ -30,10 +30,10 @@ class Sample:
 
     items: Items
     names: pd.Index[Any]
-    #: Each unit's term in a score's sampling error. The sum of the squared terms is the score's
-    #: variance.
+    #: Each unit's term in a score's sampling error. The sum of the squared terms is the variance
+    #: due to the test items.
     errors: sparse.csr_array
-    #: Each unit's weight in a score. The weights of one score sum to 1.
+    #: Each unit's weight in a score. The weights sum to 1 for a score, and to 2 for a difference.
     weights: sparse.csr_array
     #: How many of each unit's images trained the model. All zero if the result does not say.
     training: sparse.csr_array

@@ -81,8 +81,8 @@ def variance_terms(
         crossing = np.where(found[0].n > 1 if splits else False, crossing, assumed)
     if splits and (sample or not scores.sample):
         between_splits = found[0].squares / np.maximum(found[0].n - 1, 1)
-        # This term and the crossing both stand for the sampling of the training items, so only the
-        # larger of the two is counted.
+        # This term and the overlap of test and training items (`crossing`) both estimate the
+        # variance due to the training items, so only the larger of the two is counted.
         of_training = average.overlap(splits) * between_splits - crossing * of_items.variance
         terms.append(Term(np.maximum(of_training, 0), terms[0].df))
     return [Term((1 + crossing) * of_items.variance, of_items.df), *terms] if sample else terms

@@ -71,7 +71,7 @@ def _users_place(frame: FrameType) -> str | None:
     names = frame.f_globals
     if not is_users(names):
         return None
-    # On a worker, code has lost its file name, but its module has not.
+    # On a worker the frame has no real file name, so read the module's `__file__`.
     if file := names.get("__file__"):
         return Path(file).name
     return f"in {frame.f_code.co_name}" if names.get("__name__") == "__main__" else None
