@@ -218,8 +218,8 @@ def divide_people(
         learning = list(dict.fromkeys(learn))
     if not 2 <= len(learning) <= len(names) - 2:
         raise SpecError(
-            f"of the {len(names)} identities, the model needs two or more to learn from, and two or "
-            "more to be tested on. Change `learn_identities`."
+            f"of the {len(names)} identities, the model needs two or more to learn from, and two "
+            "or more to be tested on. Change `learn_identities`."
         )
     tested = set(names).difference(learning)
     if validation:
