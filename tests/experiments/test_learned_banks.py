@@ -221,7 +221,7 @@ def test_a_misused_file_is_refused(results, folder, table, name, params, message
         ({"selection": "top"}, "`selection: top` needs people to learn on"),
         ({"code": "eigenfaces"}, "`code: eigenfaces` needs people"),
         ({"split": 1}, "`split: 1` needs people"),
-        ({"learn_identities": 11}, "two or more be tested"),
+        ({"learn_identities": 11}, "two or more to be tested"),
         ({"learn_identities": ["a", "a"]}, "two or more to learn from"),
         ({"learn_identities": ["a", "bb"]}, "Did you mean 'b'"),
         ({**LEARN, "sigma": 2}, "`pool_sigmas: [2]`"),
