@@ -16,6 +16,7 @@ def verify(store: str) -> None:
     The exit status is non-zero if any object was damaged.
     """
     from sweep.cli.terminal import console, table
+    from sweep.engine.store.inventory import is_behaviour
     from sweep.engine.store.objects import Store
     from sweep.engine.store.verify import find_damage, remove_damage
 
@@ -23,6 +24,11 @@ def verify(store: str) -> None:
     # Show the damage before repairing it, since a read-only store can be checked but not repaired.
     if found := find_damage(target):
         console().print(table(["object", "path", "fault"], found, left=3))
+    if any(is_behaviour(each.path) for each in found):
+        click.echo(
+            "A record of a model's behaviour cannot be computed again, and is not removed. Runs "
+            "refuse that model until you restore the record or raise the model's `version`."
+        )
     if damage := remove_damage(target, found):
         raise DamageError(
             f"{len(damage):,} damaged or absent in {target}. The objects that could not be read "
