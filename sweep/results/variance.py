@@ -21,6 +21,10 @@ from sweep.results.scores import Scores
 
 Array = NDArray[Any]
 
+#: The variance that a training item is assumed to add to a score, relative to a test item's, where
+#: a single split cannot measure it. docs/statistics.md gives the evidence for this value.
+_TRAINING_ITEM_EFFECT = 1 / 3
+
 
 class Moments(NamedTuple):
     mean: Array
@@ -75,9 +79,9 @@ def variance_terms(
     terms = _crossed(found, average.beyond_items(dims) if found[1:] else None)
     of_items, crossing = average.of_items(), average.crossing(splits)
     if average.sample:
-        # One training set cannot show how much another would change the score. If it was drawn at
-        # random, each training item is taken to matter as much as a test item (Nadeau & Bengio).
-        assumed = np.maximum(crossing, average.sample.size_ratio.reshape(whole.n.shape))
+        # One training set cannot show how much another random draw would change the score.
+        size_ratio = average.sample.size_ratio.reshape(whole.n.shape)
+        assumed = np.maximum(crossing, _TRAINING_ITEM_EFFECT * size_ratio)
         crossing = np.where(found[0].n > 1 if splits else False, crossing, assumed)
     if splits and (sample or not scores.sample):
         between_splits = found[0].squares / np.maximum(found[0].n - 1, 1)

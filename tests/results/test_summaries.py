@@ -70,7 +70,7 @@ def test_one_split_has_the_binomial_error_of_its_test_and_training_images(study,
     fixed, drawn = (exported("classes", option, "image") for option in ("--over", "--mean"))
     binomial = np.sqrt(fixed.accuracy * (1 - fixed.accuracy) / (tested - 1))
     np.testing.assert_allclose(fixed.accuracy_se, binomial)
-    np.testing.assert_allclose(drawn.accuracy_se, binomial * np.sqrt(1 + tested / trained))
+    np.testing.assert_allclose(drawn.accuracy_se, binomial * np.sqrt(1 + tested / trained / 3))
 
 
 @pytest.mark.parametrize(
