@@ -16,14 +16,14 @@ def test_the_notebook_runs_from_submitting_to_plotting(tmp_path):
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
     assert sum("image/svg+xml" in data for data in shown) == 2
-    assert "40 blocks and points to compute" in shown[-1]["text/plain"]
+    assert "46 blocks and points to compute" in shown[-1]["text/plain"]
 
 
 def test_an_experiment_of_ones_own_is_shared_reported_and_never_stale(client, tmp_path):
     folder = Path(shutil.copytree(EXAMPLES, tmp_path / "examples"))
     arguments = folder / "contrast_energy.yaml", tmp_path / "out.zarr"
     stages = {stage.name: stage.total for stage in sweep.plan(*arguments).stages}
-    assert stages == {"images": 6, "edges": 3 * 6, "recognise": 3 * 5}
+    assert stages == {"image_files": 6, "images": 6, "edges": 3 * 6, "recognise": 3 * 5}
     before = sweep.run(*arguments, client=client, progress=False)["energy"].accuracy.load()
     assert (before > 0.5).any()
     sweep.write_report(arguments[1], tmp_path / "report")

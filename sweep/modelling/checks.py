@@ -256,7 +256,7 @@ def _compare(expected: FloatArray, found: Any, rounding: float) -> tuple[float, 
 
 
 def _uses_gpu() -> bool:
-    return "torch" in sys.modules and bool(import_module("torch").cuda.is_initialized())
+    return bool((torch := sys.modules.get("torch")) and torch.cuda.is_initialized())
 
 
 @contextmanager

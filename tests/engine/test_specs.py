@@ -43,7 +43,7 @@ def plan_text(folder, text, **options):
         (BANKS + "    params: {sigma: 2}\n    grid: {sigma: [2]}", "'sigma' is given twice"),
         (BANKS + "    zip: {z: {sigma: [1, 2], bank: [1]}}", "sigma has 2, bank has 1"),
         (BANKS + "    zip: {sigma: [1, 2]}", "write `zip"),
-        (BANKS + "    sample: {s: {n: 3, sigma: {normal: [1, 2]}}}", "`uniform`"),
+        (BANKS + "    sample: {s: {n: 3, sigma: {normal: [1, 2]}}}", "kinds of range are uniform"),
         (BANKS + "    grid: {separation: [900]}", r"faces \(separation=900\): lobes"),
         (BANKS + "    images: orl", 'line 5: found duplicate key "images". Keep one'),
         (BANKS.replace("demo", "nowhere"), "nowhere"),

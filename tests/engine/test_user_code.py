@@ -291,15 +291,19 @@ def test_a_torch_tensor_counts_by_its_values(tmp_path):
 def test_an_installed_model_or_stage_counts_by_its_packages_code(tmp_path, monkeypatch):
     models = """
         import sweep
-        from ourlab import gains
+        from gainlab import gains
         def retina(image): return image[0] * gains.G
         @sweep.stage()
         def scaled(x): return x * gains.G
     """
-    files = {"ourlab/__init__.py": "", "ourlab/models.py": models, "ourlab/gains.py": "G = NUMBER"}
+    files = {
+        "gainlab/__init__.py": "",
+        "gainlab/models.py": models,
+        "gainlab/gains.py": "G = NUMBER",
+    }
     write(folder := tmp_path / "site-packages", files)
     monkeypatch.syspath_prepend(folder)
-    installed = importlib.import_module("ourlab.models")
+    installed = importlib.import_module("gainlab.models")
     params = {"features": installed.retina, "classes": 2, "width_px": 9}
     spec = {"sweeps": {"it": {"experiment": "categorization", "images": "demo", "params": params}}}
     models, stages = [], []

@@ -153,5 +153,5 @@ def test_the_report_reads_at_both_widths(run_here, tmp_path):
         assert seen["settings"]
         for link in seen["links"]:
             assert link[1:] in seen["ids"] or (page.parent / link).is_file()
-        for words in "The paper's claims: ", "Our own checks: ", "Marginal means", "p_holm":
+        for words in "The paper's claims: ", "Our own checks: ", "at each value", "p_holm":
             assert words in seen["text"]
