@@ -28,7 +28,9 @@ from sweep.errors import ModelChangedError, RunError, SpecError
 from sweep.experiments import features as extracting
 from sweep.experiments import find_experiment
 from sweep.images.in_memory import image_source
+from sweep.images.patch_files import SOURCES
 from sweep.modelling.checks import behaviours, require_unchanged
+from sweep.models.hmax.dictionaries import source_digests
 from sweep.models.hmax.standard import C2
 from sweep.results import maps
 
@@ -186,8 +188,10 @@ def dictionary(
         assert isinstance(model, C2)
         node = model.untrained_dictionary(context, p.skip_bad_images).node
         (groups,) = in_process.evaluate([node], threads)
+        sources = {SOURCES: " ".join(sorted(source_digests(model, context, p.skip_bad_images)))}
     angles = model.filters.orientations_deg
-    return maps.labelled_patches([group["patches"] for group in groups], angles)
+    labelled = maps.labelled_patches([group["patches"] for group in groups], angles)
+    return [group.assign_attrs(sources) for group in labelled]
 
 
 def dictionary_source(source: PathLike | None) -> dict[str, PathLike]:

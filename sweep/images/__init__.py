@@ -9,7 +9,7 @@ from sweep.images.entries import BadImages, Entry, ImageSet
 from sweep.images.in_memory import Images
 from sweep.images.limits import MAX_ARRAY_BYTES
 from sweep.images.named import NAMED_SETS, NamedSet
-from sweep.images.patch_files import read_patches, write_patches
+from sweep.images.patch_files import read_patch_sources, read_patches, write_patches
 from sweep.images.resizing import resize, resized_shape
 from sweep.images.sources import open_images
 
@@ -26,6 +26,7 @@ __all__ = [
     "image_size",
     "open_images",
     "photographs",
+    "read_patch_sources",
     "read_patches",
     "resize",
     "resized_shape",

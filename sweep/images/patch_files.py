@@ -22,6 +22,8 @@ from sweep.images.mat_files import write_mat
 Patches = list[NDArray[np.float32]]
 
 _SUFFIX_ADVICE = "is not named as a dictionary. Use a .npz or .mat file."
+#: Holds the digests of the files that the patches were cut from, as the bytes of one text.
+SOURCES = "source_digests"
 _RELEASE_SIDES = (4, 8, 12, 16)
 
 
@@ -59,6 +61,12 @@ def read_patches(path: str | Path, orientations: int = 4) -> Patches:
     return patches
 
 
+def read_patch_sources(path: Path) -> frozenset[str]:
+    """The digests of the images that a dictionary file was cut from, if it records them."""
+    found = read_arrays(path, [SOURCES], MAX_DICTIONARY_BYTES).get(SOURCES, [])
+    return frozenset(np.asarray(found, np.uint8).tobytes().decode("latin-1").split())
+
+
 def write_patches(
     path: str | Path,
     patches: Sequence[ArrayLike],
@@ -73,6 +81,7 @@ def write_patches(
     path : str or Path
         A .npz or .mat file.
     patches : sequence of (patch, orientation, rows, cols) arrays
+        If they come from `sweep.dictionary`, the file also records which images they were cut from.
     layout : {"serre", "georgetown"}
         The MATLAB release of HMAX whose variables a .mat file should have.
     version : {"5", "7.3"}
@@ -92,13 +101,15 @@ def write_patches(
         )
     try:
         groups = _checked(patches)
+        digests = " ".join(getattr(group, "attrs", {}).get(SOURCES, "") for group in patches[:1])
+        sources = {SOURCES: np.frombuffer(digests.encode(), np.uint8)} if digests else {}
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
             partial = Path(scratch, path.name.lower())
             if partial.suffix == ".npz":
-                np.savez(partial, **_npz_arrays(groups))
+                np.savez(partial, **_npz_arrays(groups) | sources)
             elif partial.suffix == ".mat":
                 with partial.open("w+b") as file:
-                    write_mat(_mat_variables(groups, layout), file, version)
+                    write_mat(_mat_variables(groups, layout) | sources, file, version)
             else:
                 raise Unusable(_SUFFIX_ADVICE)
             partial.replace(path)

@@ -137,7 +137,7 @@ def test_a_store_gives_lazy_maps_and_patches_that_plot(folder, pixels, client, t
             np.testing.assert_array_equal(found, expected)
     assert maps[1].x.values[:2].tolist() == [4.5, 9.5]
     for kept, cut in zip(sweep.patches(result), sweep.dictionary(**SMALL), strict=True):
-        xr.testing.assert_identical(kept.compute(), cut)
+        xr.testing.assert_equal(kept.compute(), cut)
     assert len(sweep.plot(maps[0]).axes) == 4 + 1
     assert len(sweep.plot(kept).axes) == 6 * 4 + 1
     with pytest.raises(SpecError, match=r"Did you mean 'café/2\.png'"):
@@ -250,3 +250,20 @@ def test_semisaturation_divides_by_the_norm_over_orientations(folder, pixels):
     np.testing.assert_allclose(found.c1[1], expected, rtol=1e-6)
     transformer = sweep.transformers.C1(height_px=None, semisaturation=0.05)
     np.testing.assert_array_equal(transformer.fit_transform([image])[0], found.c1[1])
+
+
+@pytest.mark.parametrize("name", ["cut.npz", "cut.mat"])
+def test_a_saved_dictionary_may_not_come_from_test_images(name, tmp_path):
+    rng = np.random.default_rng(0)
+    pixels = rng.random((8, 64, 64))
+    images = sweep.Images(pixels, labels=list("ab" * 4), splits=["train"] * 4 + ["test"] * 4)
+
+    def accuracy(rows):
+        patches = sweep.dictionary(sweep.Images(pixels[rows]), patches=4, patch_sizes=[4])
+        sweep.images.write_patches(tmp_path / name, patches)
+        given = {"images": images, "dictionary": str(tmp_path / name)}
+        return sweep.evaluate("categorization", **given).accuracy
+
+    assert 0 <= accuracy([0, 1]) <= 1
+    with pytest.raises(sweep.SweepError, match="was cut from 5, which does not train"):
+        accuracy([0, 5])

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 from sweep import Context, ImageBlocks, Keyed, Labels, Node, Replicate, content_key, rng, stage
 from sweep.errors import SpecError
 from sweep.for_models import Source, Stream, images_at, in_block_order
-from sweep.images import read_patches
+from sweep.images import read_patch_sources, read_patches
 from sweep.models.hmax.filters import C1Parameters
 from sweep.models.hmax.layers import c1_blocks
 from sweep.vision.arrays import FloatArray, IntArray
@@ -105,6 +105,13 @@ def universal_dictionary(
 
 def dictionary_sources(p: PatchParameters, context: Context, skip_bad: bool) -> ImageBlocks:
     return images_at(context, p.dictionary_images, p.dictionary_height_px, skip_bad)
+
+
+def source_digests(p: PatchParameters, context: Context, skip_bad: bool) -> frozenset[str]:
+    """The digests of the files that a universal or saved dictionary was cut from, where known."""
+    if p.dictionary != "universal":
+        return context.once(read_patch_sources, context.path(p.dictionary))
+    return frozenset(entry.digest for entry in dictionary_sources(p, context, skip_bad).entries)
 
 
 def specific_dictionary(

@@ -18,6 +18,7 @@ from sweep.models.hmax.dictionaries import (
     PatchParameters,
     dictionary_sources,
     per_image_dictionary,
+    source_digests,
     specific_dictionary,
     universal_dictionary,
 )
@@ -89,6 +90,8 @@ class C2(PatchParameters, Model):
             if training and self.dictionary == "universal":
                 sources = dictionary_sources(self, context, images.skip_bad)
                 seen = [context.once(outside_digests, images, sources)]
+            elif training and (digests := source_digests(self, context, images.skip_bad)):
+                _refuse_tested_sources(self.dictionary, digests, images, training)
         elif training and (nest := training.nest):
             count = nest.patches_per_image
             found = per_image_dictionary(
@@ -250,3 +253,16 @@ def outside_digests(images: ImageBlocks, sources: ImageBlocks) -> Node:
             "use `dictionary: specific`."
         )
     return sources.digests(range(len(sources)))
+
+
+def _refuse_tested_sources(
+    file: str, digests: frozenset[str], images: ImageBlocks, training: Training
+) -> None:
+    """A saved dictionary may hold patches of training images, but of no image that is scored."""
+    allowed = {images.entries[row].digest for row in (*training.rows, *training.reserved)}
+    for entry in images.entries:
+        if entry.digest in digests and entry.digest not in allowed:
+            raise SpecError(
+                f"dictionary: {file} was cut from {entry.name}, which does not train and so may be "
+                "scored. Cut the dictionary from other images, or use `dictionary: specific`."
+            )
