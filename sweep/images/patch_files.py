@@ -63,8 +63,10 @@ def read_patches(path: str | Path, orientations: int = 4) -> Patches:
 
 def read_patch_sources(path: Path) -> frozenset[str]:
     """The digests of the images that a dictionary file was cut from, if it records them."""
-    found = read_arrays(path, [SOURCES], MAX_DICTIONARY_BYTES).get(SOURCES, [])
-    return frozenset(np.asarray(found, np.uint8).tobytes().decode("latin-1").split())
+    found = read_arrays(path, [SOURCES], MAX_DICTIONARY_BYTES)
+    return frozenset(
+        np.asarray(found.get(SOURCES, ()), np.uint8).tobytes().decode("latin-1").split()
+    )
 
 
 def write_patches(
@@ -102,7 +104,9 @@ def write_patches(
     try:
         groups = _checked(patches)
         digests = " ".join(getattr(group, "attrs", {}).get(SOURCES, "") for group in patches[:1])
-        sources = {SOURCES: np.frombuffer(digests.encode(), np.uint8)} if digests else {}
+        sources: dict[str, Any] = (
+            {SOURCES: np.frombuffer(digests.encode(), "u1")} if digests else {}
+        )
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
             partial = Path(scratch, path.name.lower())
             if partial.suffix == ".npz":
