@@ -354,7 +354,7 @@ def test_a_notebooks_stage_follows_the_cells_that_run_after_it():
         exec(cell, cells)
         nodes.append(cells["f"](1))
     assert nodes[0].key != nodes[1].key == nodes[2].key
-    with pytest.raises(SpecError, match=r"stage f, or a global .* plan again"):
+    with pytest.raises(SpecError, match=r"\(f\), or a global .* plan again"):
         check_unchanged(nodes[:1])
     with pytest.raises(ZeroDivisionError) as caught:
         value(pickle.loads(shipping.dumps(nodes[1])))
