@@ -216,6 +216,6 @@ def test_the_pages_in_a_browser(lab):
     shown = desk.run(sys.executable, "-c", BROWSE, site, f"file://{desk.folder}/report.html")
     sweeps, tasks = json.loads(shown.splitlines()[-1])
     assert "tag=<b>x</b>" in sweeps
-    assert re.search(r"x=3, tag=<b>x</b>\s+459 n = 1", sweeps)
+    assert re.search(r"3\s+<b>x</b>\s+459", sweeps)
     assert "no longer updates" not in sweeps
     assert {"ramp", "measure"} <= set(tasks)
