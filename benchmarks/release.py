@@ -74,7 +74,7 @@ def _cpu_seconds(python: str, words: tuple[object, ...]) -> float:
 def compare(ours: Path, theirs: Path, name: str = "it") -> None:
     found, expected = (sweep.open(store).tree(name) for store in (ours, theirs))
     for leaf in expected.leaves:
-        for measure in expected.attrs["headline"] or ["c2"]:
+        for measure in {*(expected.attrs["headline"] or ["c2"])} & {*leaf.data_vars}:
             np.testing.assert_allclose(
                 found[leaf.path][measure], leaf[measure], rtol=1e-6, atol=1e-6
             )
