@@ -39,7 +39,7 @@ def export(
     from sweep.report.text import printable
     from sweep.results.export import check_target, write_groups
     from sweep.results.groups import caveats, first, open_groups, variables
-    from sweep.results.queries import Query
+    from sweep.results.queries import Query, interval_notes
     from sweep.results.sharing import export_results
 
     suffix = check_target(out, force=force).suffix.lower()
@@ -67,6 +67,6 @@ def export(
         groups = query.apply(open_groups(results, name), everything=suffix != ".csv")
         write_groups(groups, out, force=force)
         written = ", ".join(variables(groups))
-        if warning := caveats(first(groups).attrs):
-            click.echo(warning, err=True)
+        for note in filter(None, [caveats(first(groups).attrs), interval_notes(groups)]):
+            click.echo(printable(note), err=True)
     click.echo(printable(f"Wrote {written} to {out}"))

@@ -65,6 +65,11 @@ def test_over_a_replicate_narrows_the_claim_and_says_so(command, study, exported
     assert "for these images only" not in command("show", study, "classes", "--mean", "split")[0]
 
 
+def test_an_export_says_what_its_intervals_hold_for(command, study, tmp_path):
+    output, _ = command("export", study, "classes", "--over", "split", "--out", tmp_path / "a.csv")
+    assert "for these images only" in output
+
+
 def test_one_split_has_the_binomial_error_of_its_test_and_training_images(study, exported):
     tested, trained = (sweep.open(study)["classes"].sizes[dim] for dim in ("test", "train"))
     fixed, drawn = (exported("classes", option, "image") for option in ("--over", "--mean"))
