@@ -290,7 +290,8 @@ def rates(studies):
 
 
 def main(count=1000, *words):
-    client = Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address=None)
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    client = Client(processes=False, n_workers=1, threads_per_worker=1, **local)
     run = partial(sweep.run, client=client, progress=False)
     for name in (name for name in DESIGNS if any(word in name for word in words or [""])):
         batches = []
