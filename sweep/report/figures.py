@@ -155,6 +155,10 @@ def bars(axes: Axes, values: Estimate, *, series: int = 0, of: int = 1, **option
     axes.bar(x, values.mean, width, yerr=error_bars(values), **style | options)
 
 
+#: What a caption says of the bars that `error_bars` gives.
+ERROR_BAR_NOTE = "Error bars are 95% intervals."
+
+
 def error_bars(values: Estimate) -> NDArray[Any] | None:
     """How far the 95% intervals reach below and above the means, as Matplotlib takes them."""
     reach = np.abs([values.mean - values.low, values.high - values.mean]).reshape(2, -1)

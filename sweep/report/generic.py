@@ -19,7 +19,7 @@ from sweep.report.analyses import marginals
 from sweep.report.cases import cases
 from sweep.report.charts import SERIES, Dimension, Panel
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
-from sweep.report.figures import COLOURS
+from sweep.report.figures import COLOURS, ERROR_BAR_NOTE
 from sweep.report.pictures import draw_pictures
 from sweep.results import groups as grouped
 from sweep.results.effects import main_effects
@@ -30,7 +30,6 @@ from sweep.results.scores import Scores, take_joined_scores, take_scores
 from sweep.results.summary import at, averaging, span
 
 _PANELS = 12
-_BARS = "Error bars are 95% intervals."
 
 
 def plot(
@@ -167,7 +166,7 @@ def _means(name: str, scores: Scores, roles: Mapping[str, str], ax: Axes | None)
             "give `x`."
         )
 
-    notes = [at(dataset), _BARS * bool(found.low.notnull().any()), averaging(scores, over)]
+    notes = [at(dataset), ERROR_BAR_NOTE * bool(found.low.notnull().any()), averaging(scores, over)]
     if over:
         notes.append(f"n = {span(np.unique(found.n.where(found.n > 0, found.n.max())).tolist())}.")
     if over and series and len(series) > SERIES:
@@ -263,6 +262,6 @@ def _single(name: str, scores: Scores, ax: Axes | None) -> CaptionedFigure:
     axes.set_xticks([0, 1], [f"each {each}", "mean, 95% interval"])
     axes.set(xlim=(-0.6, 1.6), ylabel=figures.axis_label(values))
     notes = [at(dataset), f"The mean and its standard error are {found.text()}."]
-    notes += [_BARS * bool(found.low.notnull().any()), method(scores)]
+    notes += [ERROR_BAR_NOTE * bool(found.low.notnull().any()), method(scores)]
     notes.append("The dashed line is chance." * bool(np.isfinite(chance).any()))
     return CaptionedFigure(name, _caption(dataset, values, notes), figure)

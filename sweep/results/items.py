@@ -45,12 +45,13 @@ class Sample:
 
     def combined(self, factors: sparse.csr_array) -> Sample:
         """The sample of new scores, each of which is a weighted sum or difference of these."""
+        magnitudes = abs(factors)
         return replace(
             self,
             errors=factors @ self.errors,
-            weights=abs(factors) @ self.weights,
-            training=abs(factors) @ self.training,
-            size_ratio=abs(factors) @ self.size_ratio / abs(factors).sum(axis=1).clip(min=1),
+            weights=magnitudes @ self.weights,
+            training=magnitudes @ self.training,
+            size_ratio=magnitudes @ self.size_ratio / magnitudes.sum(axis=1).clip(min=1),
         )
 
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from sweep.report import learned_banks
 from sweep.report.cases import cases, image_set
 from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
-from sweep.report.figures import COLOURS, GUIDE, curve, labelled, legend, panels
+from sweep.report.figures import COLOURS, ERROR_BAR_NOTE, GUIDE, curve, labelled, legend, panels
 from sweep.results.estimates import estimate, method
 from sweep.results.replicates import replicates
 from sweep.results.scores import scores_of
@@ -69,5 +69,5 @@ def error_note(result: xr.Dataset, measure: str) -> str:
     count, lines = found.n.max().item(), found.n.size // found.n.sizes.get("separation", 1)
     note = f"Means of {count} banks." if count > 1 else "One bank each."
     if found.low.notnull().any():
-        note += f" Error bars are 95% intervals. {method(scores)}"
+        note += f" {ERROR_BAR_NOTE} {method(scores)}"
     return note + (f" {len(COLOURS)} of {lines} curves are shown." if lines > len(COLOURS) else "")

@@ -14,6 +14,7 @@ from sweep.report.exhibits import CaptionedFigure, Exhibit, attempt
 from sweep.report.figures import (
     COLOURS,
     DOTTED,
+    ERROR_BAR_NOTE,
     GUIDE,
     MARKERS,
     curve,
@@ -49,7 +50,6 @@ CITATION = (
     "recognition. MIT AI Memo 2004-026."
 )
 _ACCURACY = "equilibrium accuracy"
-_BARS = "Error bars are 95% intervals."
 
 
 def exhibits(results: Results) -> Iterator[Exhibit]:
@@ -138,7 +138,8 @@ def _by_feature_count(
     legend(figure, [*labelled(axes), *styles])
     return CaptionedFigure(
         name,
-        f"{caption} Means of {c2.sizes['subset']} random subsets. {_BARS} {method(scores)}",
+        f"{caption} Means of {c2.sizes['subset']} random subsets. "
+        f"{ERROR_BAR_NOTE} {method(scores)}",
         figure,
     )
 
@@ -165,7 +166,7 @@ def _figure7(name: str, results: Results) -> CaptionedFigure:
     legend(figure, [*labelled(axes[0]), key("chance", **GUIDE)])
     return CaptionedFigure(
         name,
-        f"Their Figure 7. Sample categories. {_BARS} {averaging(scores)}",
+        f"Their Figure 7. Sample categories. {ERROR_BAR_NOTE} {averaging(scores)}",
         figure,
     )
 
@@ -247,7 +248,7 @@ def _figure10(name: str, results: Results) -> CaptionedFigure:
     axes.legend()
     counts = span(arm.values.max("split").count("category").values.tolist())
     caption = (
-        f"Their Figure 10, right. Linear SVM; means of {counts} categories. {_BARS} "
+        f"Their Figure 10, right. Linear SVM; means of {counts} categories. {ERROR_BAR_NOTE} "
         + method(arm, over)
     )
     return CaptionedFigure(name, caption, figure)
